@@ -1,0 +1,221 @@
+//! The contract between the runner and a connector.
+//!
+//! A connector never retries. It returns a classified error, and the runner drops the session, backs off, and opens
+//! a new one from durable state. The futures of a [`Source`] and a [`Sink`] run on a thread of their own and may
+//! block; all others must not.
+
+use std::path::PathBuf;
+
+use arrow::array::ArrayRef;
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+use tokio::sync::mpsc;
+
+use crate::{Changes, Error, Result, Rows, StreamSchema, Table, TableId, TableName, Transaction};
+
+/// Who a connector works for. Everything that it creates on a server carries both names.
+#[derive(Clone, Debug)]
+pub struct Identity {
+    /// The data folder's id: twelve hex digits.
+    pub installation: String,
+    /// The source's or sink's name in the config.
+    pub name: String,
+    /// Where the config's relative paths start.
+    pub base_dir: PathBuf,
+}
+
+#[async_trait]
+pub trait SourceConnector: Send + Sync {
+    /// The `type` in the config.
+    fn engine(&self) -> &'static str;
+
+    /// Every fault that would stop capture, and every risk. Changes nothing.
+    async fn check(&self) -> Vec<Finding>;
+
+    /// The tables that the config selects. Changes nothing.
+    async fn discover(&self) -> Result<Vec<Discovered>>;
+
+    /// Sets up what capture needs and starts reading.
+    async fn open_source(&self, resume: Resume) -> Result<Box<dyn Source>>;
+
+    /// Returns once every transaction that had written to the table before the call is visible to the scan.
+    async fn open_scan(&self, table: &Table) -> Result<Box<dyn Scan>>;
+
+    /// Names the objects that Rowtide created on the source, and drops them unless `dry_run`.
+    async fn release(&self, dry_run: bool) -> Result<Vec<String>>;
+}
+
+pub struct Discovered {
+    pub table: Table,
+    pub estimated_rows: u64,
+    pub estimated_bytes: u64,
+    /// Why the table cannot be captured as it is.
+    pub refusal: Option<Error>,
+}
+
+/// Where a source goes on from.
+pub struct Resume {
+    /// The last durable [`Event::Commit`]. `None` at the first start, and after the user accepted another server.
+    pub position: Option<Position>,
+    /// Each table as last announced. These are not announced again until they change.
+    pub tables: Vec<Table>,
+    /// Each is answered, in order, with an [`Event::Fence`].
+    pub fences: mpsc::UnboundedReceiver<Fence>,
+}
+
+/// A versioned place in a source's log, with the server's identity. Only its connector reads it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Position(pub String);
+
+/// "Tell me when you have passed now."
+#[derive(Clone, Copy, Debug)]
+pub struct Fence {
+    pub id: u64,
+    /// Also look at the catalog, and announce every table change made so far.
+    pub tables: bool,
+}
+
+#[async_trait]
+pub trait Source: Send {
+    /// Waits for events and returns those that have arrived, up to a few megabytes. It is cancelled only to end the
+    /// session.
+    async fn read(&mut self) -> Result<Vec<Event>>;
+
+    /// Everything up to this position is durable, so the source may forget it.
+    async fn ack(&mut self, position: &Position) -> Result<()>;
+
+    /// Ends the session once the server has the last ack.
+    async fn close(self: Box<Self>) -> Result<()>;
+}
+
+/// Only committed changes are reported, in commit order. Nothing counts until the next `Commit`.
+#[derive(Debug)]
+pub enum Event {
+    /// A new table, or a known name with a new shape or id. A new one is backfilled. `rescan` says why rows may have
+    /// changed with no event.
+    Table {
+        table: Table,
+        rescan: Option<String>,
+    },
+    /// A selected table cannot be captured. Report it once a session; a later `Table` lifts it.
+    Refused {
+        name: TableName,
+        error: Error,
+    },
+    /// A known or refused table was dropped, renamed or taken out of the config.
+    Gone(TableName),
+    /// Rows have changed with no event, for this reason.
+    Rescan {
+        table: TableId,
+        reason: String,
+    },
+    Changes(Changes),
+    Truncate {
+        table: TableId,
+        transaction: Transaction,
+    },
+    /// Everything before this is whole transactions, and reading can resume here.
+    Commit(Position),
+    /// Everything committed before the fence was asked for has been reported, and has had its `Commit`.
+    Fence(u64),
+    /// How many bytes of log the server keeps for this source.
+    Retained(u64),
+}
+
+/// The text of each key column, in key order.
+pub type Key = Vec<String>;
+
+/// Reads a table in short pieces, each under a snapshot of its own. Both methods give `None` if the table is no longer
+/// as it was described.
+#[async_trait]
+pub trait Scan: Send {
+    /// The next few megabytes of rows after a cursor.
+    async fn next(&mut self, after: Option<&Key>) -> Result<Option<Chunk>>;
+
+    /// The rows with the first of these keys. [`Chunk::keys_read`] says how many were looked up.
+    async fn fetch(&mut self, keys: &[Key]) -> Result<Option<Chunk>>;
+}
+
+pub struct Chunk {
+    /// One array for each column of the table, of its value type or text.
+    pub values: Vec<ArrayRef>,
+    /// Where `next` goes on. `None` at the end of the table.
+    pub cursor: Option<Key>,
+    /// At least one after `fetch`, which may stop early to bound memory.
+    pub keys_read: usize,
+    pub snapshot: Box<dyn Snapshot>,
+    /// Microseconds since 1970 on the source's clock.
+    pub read_at: i64,
+    /// The size of the whole table, for progress.
+    pub estimated_rows: u64,
+}
+
+pub trait Snapshot: Send {
+    /// Whether the chunk shows the effects of the committed transaction with this [`Transaction::id`].
+    fn saw(&self, transaction: &str) -> bool;
+}
+
+#[async_trait]
+pub trait SinkConnector: Send + Sync {
+    /// Whether the target holds each key's latest row, as a table does, and not every change.
+    fn holds_state(&self) -> bool;
+
+    /// Every fault that would stop delivery of these streams, and every risk. Changes nothing.
+    async fn check(&self, streams: &[StreamSchema]) -> Vec<Finding>;
+
+    /// Shuts out writers with a lower epoch, undoes what was never committed, and returns the last committed progress.
+    async fn open_sink(&self, epoch: u64) -> Result<(Box<dyn Sink>, Option<String>)>;
+}
+
+/// Nothing that a sink is given counts until `commit`.
+#[async_trait]
+pub trait Sink: Send {
+    /// Gives a stream's shape: before its first rows in a session, and whenever it changes. With `reload`, what the
+    /// sink holds of a stream by that name is void, and its key and columns may be entirely different.
+    async fn declare(&mut self, schema: &StreamSchema, reload: bool) -> Result<()>;
+
+    /// Takes batches of one source, at most one to a stream. Their offsets interleave, and give the source's order.
+    async fn write(&mut self, batches: &[Rows]) -> Result<()>;
+
+    /// Makes all that was given durable together with `progress`, or fails if a higher epoch has opened the sink.
+    async fn commit(&mut self, progress: &str) -> Result<()>;
+}
+
+/// One result of `check`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Finding {
+    pub severity: Severity,
+    pub message: String,
+    pub cure: Option<String>,
+    /// The statements that a DBA would run, for `check --sql`.
+    pub sql: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Severity {
+    Note,
+    Warning,
+    Fault,
+}
+
+impl Finding {
+    pub fn new(severity: Severity, message: impl Into<String>) -> Self {
+        Self { severity, message: message.into(), cure: None, sql: None }
+    }
+
+    #[must_use]
+    pub fn cure(self, cure: impl Into<String>) -> Self {
+        Self { cure: Some(cure.into()), ..self }
+    }
+
+    #[must_use]
+    pub fn sql(self, sql: impl Into<String>) -> Self {
+        Self { sql: Some(sql.into()), ..self }
+    }
+}
+
+impl From<Error> for Finding {
+    fn from(error: Error) -> Self {
+        Self { severity: Severity::Fault, message: error.message, cure: error.cure, sql: None }
+    }
+}

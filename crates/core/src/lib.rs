@@ -1,0 +1,27 @@
+//! The changelog model and the connector traits. This crate knows no database and no disk.
+
+mod builder;
+mod changes;
+mod connector;
+mod error;
+pub mod failpoint;
+mod names;
+mod rows;
+mod schema;
+pub mod text;
+
+pub use builder::ColumnBuilder;
+pub use changes::{Changes, ChangesBuilder, Omitted, Run, TableBuilder, TableChanges, Transaction};
+pub use connector::{
+    Chunk, Discovered, Event, Fence, Finding, Identity, Key, Position, Resume, Scan, Severity, Sink, SinkConnector,
+    Snapshot, Source, SourceConnector,
+};
+pub use error::{At, Error, ErrorKind, Result};
+pub use names::{Globs, Secret, TableName};
+pub use rows::{Before, Offset, Operation, Rows, meta};
+pub use schema::{Changelog, Column, ColumnId, StreamId, StreamSchema, Table, TableId, TypeDefinition, ValueType};
+
+/// This machine's clock, in microseconds since 1970.
+pub fn now_micros() -> i64 {
+    std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_micros() as i64)
+}

@@ -1,0 +1,79 @@
+//! Names, name patterns and secrets, as they appear in the config.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use wildmatch::WildMatch;
+
+/// A table or type inside a database, unquoted.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct TableName {
+    /// The schema on Postgres, and `main` on SQLite.
+    pub namespace: String,
+    pub name: String,
+}
+
+impl TableName {
+    pub fn new(namespace: impl Into<String>, name: impl Into<String>) -> Self {
+        Self { namespace: namespace.into(), name: name.into() }
+    }
+
+    /// The name as standard SQL identifiers.
+    pub fn quoted(&self) -> String {
+        format!("{}.{}", Self::quote(&self.namespace), Self::quote(&self.name))
+    }
+
+    /// One standard SQL identifier.
+    pub fn quote(identifier: &str) -> String {
+        format!("\"{}\"", identifier.replace('"', "\"\""))
+    }
+}
+
+impl fmt::Display for TableName {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}.{}", self.namespace, self.name)
+    }
+}
+
+/// Patterns over dotted names, in which `*` is any text and `?` any one character.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(from = "Vec<String>")]
+pub struct Globs(Vec<WildMatch>);
+
+impl Globs {
+    pub fn matches(&self, name: &str) -> bool {
+        self.0.iter().any(|pattern| pattern.matches(name))
+    }
+
+    /// The patterns that match none of the names.
+    pub fn unmatched(&self, names: &[String]) -> Vec<String> {
+        let unused = self.0.iter().filter(|pattern| !names.iter().any(|name| pattern.matches(name)));
+        unused.map(WildMatch::to_string).collect()
+    }
+}
+
+impl From<Vec<String>> for Globs {
+    fn from(patterns: Vec<String>) -> Self {
+        Self(patterns.iter().map(|pattern| WildMatch::new(pattern)).collect())
+    }
+}
+
+/// Text that must appear in no output.
+#[derive(Clone, PartialEq, Eq, Deserialize)]
+pub struct Secret(String);
+
+impl Secret {
+    pub fn new(text: impl Into<String>) -> Self {
+        Self(text.into())
+    }
+
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("<secret>")
+    }
+}

@@ -1,0 +1,184 @@
+//! A batch of one stream's changelog.
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, StringArray, StructArray,
+    TimestampMicrosecondArray, UInt8Array, new_null_array,
+};
+use arrow::buffer::{BooleanBuffer, NullBuffer};
+use arrow::compute::{FilterBuilder, cast};
+use arrow::datatypes::DataType;
+use serde::{Deserialize, Serialize};
+
+use crate::{Result, StreamSchema, text};
+
+/// The names of the columns that a changelog adds.
+pub mod meta {
+    pub const TIMESTAMP: &str = "__timestamp";
+    pub const IS_DELETED: &str = "__is_deleted";
+    pub const OPERATION: &str = "__operation";
+    pub const COMMITTED_AT: &str = "__committed_at";
+    pub const TRANSACTION: &str = "__transaction";
+    pub const POSITION: &str = "__position";
+    pub const BEFORE: &str = "__before";
+    pub const ALL: [&str; 7] = [TIMESTAMP, IS_DELETED, OPERATION, COMMITTED_AT, TRANSACTION, POSITION, BEFORE];
+}
+
+/// A place in one source's history. Every row and every commit has its own, and a row's is its `__timestamp`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Offset(pub i64);
+
+impl fmt::Display for Offset {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(formatter)
+    }
+}
+
+/// The numbers are stored on disk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Operation {
+    Insert = 0,
+    Update = 1,
+    Delete = 2,
+    Backfill = 3,
+}
+
+impl Operation {
+    pub const ALL: [Self; 4] = [Self::Insert, Self::Update, Self::Delete, Self::Backfill];
+
+    pub fn name(self) -> &'static str {
+        ["insert", "update", "delete", "backfill"][self as usize]
+    }
+}
+
+/// Whole rows and deletes of one stream, in offset order. A delete has its key, and null where the source said nothing.
+#[derive(Clone, Debug)]
+pub struct Rows {
+    pub schema: Arc<StreamSchema>,
+    /// One array for each of the schema's columns, of its stored type.
+    pub values: Vec<ArrayRef>,
+    pub before: Option<Before>,
+    /// Each row's [`Offset`].
+    pub offsets: Int64Array,
+    pub operations: UInt8Array,
+    /// Microseconds since 1970 on the source's clock. For a row from a scan, when it was read.
+    pub committed_at: Int64Array,
+    /// Null for a row from a scan, as is its position.
+    pub transactions: StringArray,
+    pub positions: StringArray,
+}
+
+/// The old rows of updates and deletes, where the source's log supplied them.
+#[derive(Clone, Debug)]
+pub struct Before {
+    pub present: BooleanBuffer,
+    pub values: Vec<ArrayRef>,
+}
+
+impl Rows {
+    pub fn len(&self) -> usize {
+        self.offsets.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.offsets.is_empty()
+    }
+
+    #[inline]
+    pub fn operation(&self, row: usize) -> Operation {
+        Operation::ALL[usize::from(self.operations.value(row) & 3)]
+    }
+
+    /// Which rows are deletes.
+    pub fn deleted(&self) -> BooleanBuffer {
+        BooleanBuffer::collect_bool(self.len(), |row| self.operation(row) == Operation::Delete)
+    }
+
+    /// The key columns, in key order.
+    pub fn key(&self) -> Vec<ArrayRef> {
+        self.schema.key_indexes().into_iter().map(|index| self.values[index].clone()).collect()
+    }
+
+    /// About how much memory the values take.
+    pub fn bytes(&self) -> usize {
+        let arrays = self.values.iter().chain(self.before.iter().flat_map(|before| &before.values));
+        arrays.map(|array| array.to_data().get_slice_memory_size().unwrap_or(0)).sum::<usize>() + 40 * self.len()
+    }
+
+    pub fn filter(&self, keep: &BooleanBuffer) -> Result<Self> {
+        if keep.count_set_bits() == self.len() {
+            return Ok(self.clone());
+        }
+        let predicate = FilterBuilder::new(&BooleanArray::new(keep.clone(), None)).optimize().build();
+        self.map(|array| Ok(predicate.filter(array)?))
+    }
+
+    /// Applies a step that picks or reorders rows to every array.
+    pub fn map(&self, step: impl Fn(&dyn Array) -> Result<ArrayRef>) -> Result<Self> {
+        let all = |arrays: &[ArrayRef]| arrays.iter().map(|array| step(array)).collect::<Result<Vec<_>>>();
+        let before = self.before.as_ref().map(|before| -> Result<Before> {
+            let present = step(&BooleanArray::new(before.present.clone(), None))?.as_boolean().values().clone();
+            Ok(Before { present, values: all(&before.values)? })
+        });
+        Ok(Self {
+            schema: self.schema.clone(),
+            values: all(&self.values)?,
+            before: before.transpose()?,
+            offsets: step(&self.offsets)?.as_primitive().clone(),
+            operations: step(&self.operations)?.as_primitive().clone(),
+            committed_at: step(&self.committed_at)?.as_primitive().clone(),
+            transactions: step(&self.transactions)?.as_string().clone(),
+            positions: step(&self.positions)?.as_string().clone(),
+        })
+    }
+
+    /// The same rows under a later version or a projection of their schema. A column added since is null.
+    pub fn conform(mut self, to: &Arc<StreamSchema>) -> Result<Self> {
+        if Arc::ptr_eq(&self.schema, to) {
+            return Ok(self);
+        }
+        let length = self.len();
+        let convert = |arrays: &[ArrayRef]| -> Result<Vec<ArrayRef>> {
+            let columns = to.columns.iter().map(|column| (self.schema.index_of(column.id), column.stored_type()));
+            columns
+                .map(|(found, wanted)| match (found.map(|index| &arrays[index]), wanted.arrow()) {
+                    (None, wanted) => Ok(new_null_array(&wanted, length)),
+                    (Some(array), DataType::Utf8) => Ok(text::widen(array)),
+                    (Some(array), wanted) => Ok(cast(array, &wanted)?),
+                })
+                .collect()
+        };
+        self.values = convert(&self.values)?;
+        if let Some(before) = &mut self.before {
+            before.values = convert(&before.values)?;
+        }
+        self.schema = to.clone();
+        Ok(self)
+    }
+
+    /// The rows as users see them, in the shape of [`StreamSchema::changelog_schema`].
+    pub fn to_changelog(&self) -> Result<RecordBatch> {
+        let (fields, length) = (self.schema.fields(), self.len());
+        let before = match &self.before {
+            Some(Before { present, values }) => {
+                let nulls = Some(NullBuffer::new(present.clone()));
+                StructArray::try_new_with_length(fields, values.clone(), nulls, length)?
+            }
+            None => StructArray::new_null(fields, length),
+        };
+        let added: [ArrayRef; 7] = [
+            Arc::new(self.offsets.clone()),
+            Arc::new(BooleanArray::new(self.deleted(), None)),
+            Arc::new(StringArray::from_iter_values((0..length).map(|row| self.operation(row).name()))),
+            Arc::new(TimestampMicrosecondArray::new(self.committed_at.values().clone(), None).with_timezone("UTC")),
+            Arc::new(self.transactions.clone()),
+            Arc::new(self.positions.clone()),
+            Arc::new(before),
+        ];
+        let columns = self.values.iter().cloned().chain(added).collect();
+        Ok(RecordBatch::try_new(Arc::new(self.schema.changelog_schema()), columns)?)
+    }
+}

@@ -1,0 +1,214 @@
+//! The shape of a source table, and of the stream that holds its changes.
+
+use arrow::datatypes::{DataType, Field, Fields, Schema, TimeUnit};
+use serde::{Deserialize, Serialize};
+
+use crate::{Offset, TableName, meta};
+
+/// One generation of a stream, unique within its source.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct StreamId(pub u32);
+
+/// The source's own id for a table. It survives a rename, and not a drop.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct TableId(pub u64);
+
+/// A column's identity. It survives a rename and is never used again after a drop.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ColumnId(pub u32);
+
+/// One version of a stream's schema.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StreamSchema {
+    pub source: String,
+    /// The source's `type`, which says how to read [`Column::source_type`].
+    pub engine: String,
+    pub database: String,
+    pub table: TableName,
+    pub stream: StreamId,
+    /// Counts from zero within a generation.
+    pub version: u32,
+    /// This version holds for everything after this offset.
+    pub since: Offset,
+    pub columns: Vec<Column>,
+    pub key: Vec<ColumnId>,
+    /// The user-defined types that the columns need, each after the ones it is built from.
+    pub types: Vec<TypeDefinition>,
+}
+
+impl StreamSchema {
+    /// `<source>.<schema>.<table>`.
+    pub fn name(&self) -> String {
+        format!("{}.{}", self.source, self.table)
+    }
+
+    pub fn index_of(&self, id: ColumnId) -> Option<usize> {
+        self.columns.iter().position(|column| column.id == id)
+    }
+
+    /// Where the key columns are, in key order.
+    pub fn key_indexes(&self) -> Vec<usize> {
+        self.key.iter().filter_map(|id| self.index_of(*id)).collect()
+    }
+
+    /// The same version with only some columns, to read no more than is needed.
+    pub fn project(&self, indexes: &[usize]) -> Self {
+        Self { columns: indexes.iter().map(|index| self.columns[*index].clone()).collect(), ..self.clone() }
+    }
+
+    pub fn changelog(&self) -> Changelog {
+        Changelog {
+            key: self.key_indexes().into_iter().map(|index| self.columns[index].name.clone()).collect(),
+            order_by: vec![meta::TIMESTAMP.into()],
+            deleted: Some(meta::IS_DELETED.into()),
+        }
+    }
+
+    /// The columns of the latest view.
+    pub fn fields(&self) -> Fields {
+        self.columns.iter().map(|column| Field::new(&column.name, column.stored_type().arrow(), true)).collect()
+    }
+
+    /// The columns of the changelog: those of the view, then the `__` columns.
+    pub fn changelog_schema(&self) -> Schema {
+        let fields = self.fields();
+        let added = [
+            Field::new(meta::TIMESTAMP, DataType::Int64, false),
+            Field::new(meta::IS_DELETED, DataType::Boolean, false),
+            Field::new(meta::OPERATION, DataType::Utf8, false),
+            Field::new(meta::COMMITTED_AT, ValueType::TimestampTz.arrow(), false),
+            Field::new(meta::TRANSACTION, DataType::Utf8, true),
+            Field::new(meta::POSITION, DataType::Utf8, true),
+            Field::new(meta::BEFORE, DataType::Struct(fields.clone()), true),
+        ];
+        Schema::new(fields.iter().cloned().chain(added.map(Into::into)).collect::<Fields>())
+    }
+}
+
+/// What `latestWins` needs to turn a stream into a table: group by `key`, take the row with the greatest `order_by`
+/// (the last to arrive on a tie), and leave it out if `deleted` is true.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Changelog {
+    pub key: Vec<String>,
+    pub order_by: Vec<String>,
+    pub deleted: Option<String>,
+}
+
+/// A table as its source describes it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Table {
+    pub id: TableId,
+    pub database: String,
+    pub name: TableName,
+    pub columns: Vec<Column>,
+    pub key: Vec<ColumnId>,
+    pub types: Vec<TypeDefinition>,
+    /// Whether the log may leave an untouched large value out of an update.
+    pub omits_large_values: bool,
+    /// The connector's own notes, stored for it and handed back when it resumes.
+    pub detail: String,
+}
+
+impl Table {
+    pub fn key_indexes(&self) -> Vec<usize> {
+        self.key.iter().filter_map(|id| self.columns.iter().position(|column| column.id == *id)).collect()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Column {
+    pub id: ColumnId,
+    pub name: String,
+    pub value_type: ValueType,
+    /// The column has held a value that `value_type` cannot, so all its values are stored as their text.
+    pub widened: bool,
+    /// The type as the source's SQL spells it, such as `character varying(20)` or `public.mood[]`.
+    pub source_type: String,
+    /// `source_type` with each domain replaced by its base, each enum by `enum`, and no schema on extension types.
+    pub base_type: String,
+}
+
+impl Column {
+    /// A column whose type is neither a domain nor an enum.
+    pub fn new(id: u32, name: &str, value_type: ValueType, source_type: &str) -> Self {
+        let (source_type, base_type) = (source_type.into(), source_type.into());
+        Self { id: ColumnId(id), name: name.into(), value_type, widened: false, source_type, base_type }
+    }
+
+    pub fn stored_type(&self) -> ValueType {
+        if self.widened { ValueType::Text } else { self.value_type }
+    }
+}
+
+/// How values are held. A source type with no entry here is `Text`, in the server's own spelling.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ValueType {
+    Bool,
+    Int16,
+    Int32,
+    Int64,
+    Float32,
+    Float64,
+    Decimal {
+        precision: u8,
+        scale: u8,
+    },
+    /// A decimal of any size, held as text so that no digit is lost.
+    Number,
+    Text,
+    Bytes,
+    /// Days since 1970. The two extremes are the infinities.
+    Date,
+    /// Microseconds since midnight.
+    Time,
+    /// Microseconds since 1970. The two extremes are the infinities.
+    Timestamp,
+    TimestampTz,
+}
+
+impl ValueType {
+    pub fn arrow(self) -> DataType {
+        match self {
+            Self::Bool => DataType::Boolean,
+            Self::Int16 => DataType::Int16,
+            Self::Int32 => DataType::Int32,
+            Self::Int64 => DataType::Int64,
+            Self::Float32 => DataType::Float32,
+            Self::Float64 => DataType::Float64,
+            Self::Decimal { precision, scale } => DataType::Decimal128(precision, scale as i8),
+            Self::Number | Self::Text => DataType::Utf8,
+            Self::Bytes => DataType::Binary,
+            Self::Date => DataType::Date32,
+            Self::Time => DataType::Time64(TimeUnit::Microsecond),
+            Self::Timestamp => DataType::Timestamp(TimeUnit::Microsecond, None),
+            Self::TimestampTz => DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
+        }
+    }
+}
+
+/// A user-defined type, so that a sink of the same engine can create it. Types inside it are in the source's SQL.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum TypeDefinition {
+    Enum {
+        name: TableName,
+        labels: Vec<String>,
+    },
+    Domain {
+        name: TableName,
+        base: String,
+    },
+    Composite {
+        name: TableName,
+        fields: Vec<(String, String)>,
+    },
+    Range {
+        name: TableName,
+        subtype: String,
+    },
+    /// `name` is the extension, and its namespace is where the extension's types live.
+    Extension {
+        name: TableName,
+    },
+}

@@ -1,0 +1,1 @@
+//! Supervised capture, reconcile and delivery.

@@ -1,0 +1,1 @@
+//! The hot log, the latest view and the keyed index.
