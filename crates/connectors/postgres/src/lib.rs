@@ -1,1 +1,4 @@
 //! The Postgres source and sink.
+
+mod connect;
+mod wire;
