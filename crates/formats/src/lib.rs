@@ -1,1 +1,50 @@
-//! JSON lines, CSV and Debezium envelopes.
+//! JSON lines, CSV and Debezium envelopes. Every encoder resolves its columns once a batch and appends to a `Vec<u8>`.
+
+mod changes;
+mod csv;
+mod debezium;
+mod iso;
+mod json;
+mod reader;
+mod value;
+
+use arrow::array::{ArrayRef, RecordBatch, StringArray, StringBuilder};
+use arrow::datatypes::Schema;
+pub use changes::{ChangeEncoder, Format};
+pub use csv::Formulas;
+use reader::{Reader, Record};
+use rowtide_core::Result;
+
+/// Appends one JSON object and a newline for each row.
+pub fn write_jsonl(batch: &RecordBatch, out: &mut Vec<u8>) -> Result<()> {
+    let record = Record::of_arrays(batch.schema_ref().fields(), batch.columns())?;
+    for row in 0..batch.num_rows() {
+        record.write_json(row, out)?;
+        out.push(b'\n');
+    }
+    Ok(())
+}
+
+/// Appends the line of column names.
+pub fn write_csv_header(schema: &Schema, out: &mut Vec<u8>) {
+    csv::write_header(schema.fields().iter().map(|field| field.name().as_str()), Formulas::Escape, out);
+}
+
+/// Appends one line for each row. Null is an empty field, the empty string is `""`, and formulas are
+/// [escaped](Formulas::Escape).
+pub fn write_csv(batch: &RecordBatch, out: &mut Vec<u8>) -> Result<()> {
+    let record = Record::of_arrays(batch.schema_ref().fields(), batch.columns())?;
+    let mut writer = csv::Writer::new(record, Formulas::Escape);
+    (0..batch.num_rows()).try_for_each(|row| writer.write(row, out))
+}
+
+/// Each value as a person reads it, with lists and structs as JSON. Null stays null.
+pub fn display_column(array: &ArrayRef) -> Result<StringArray> {
+    let (reader, mut texts, mut text) = (Reader::new(array)?, StringBuilder::new(), Vec::new());
+    for row in 0..array.len() {
+        text.clear();
+        let spelled = reader.write_text(row, &mut text)?;
+        texts.append_option(spelled.map(|_| String::from_utf8_lossy(&text)));
+    }
+    Ok(texts.finish())
+}

@@ -1,0 +1,93 @@
+//! Debezium's change envelope, as its JSON converter writes it with schemas off. `docs/file-sink.md` lists where
+//! Rowtide differs, and why.
+
+mod decimal;
+mod literal;
+mod source;
+mod spelling;
+
+use arrow::array::{ArrayRef, StringArray};
+use arrow::buffer::BooleanBuffer;
+use rowtide_core::text::{Cells, Values};
+use rowtide_core::{Operation, Rows, StreamSchema};
+use source::SourceBlock;
+use spelling::Spelling;
+
+use crate::json;
+use crate::value::Value;
+
+pub struct Envelopes<'a> {
+    rows: &'a Rows,
+    after: Image<'a>,
+    before: Option<(&'a BooleanBuffer, Image<'a>)>,
+    source: SourceBlock<'a>,
+}
+
+impl<'a> Envelopes<'a> {
+    /// `now` is the time of writing, in microseconds since 1970.
+    pub fn new(rows: &'a Rows, now: i64) -> Self {
+        let before = rows.before.as_ref().map(|before| (&before.present, Image::new(&rows.schema, &before.values)));
+        Self { rows, after: Image::new(&rows.schema, &rows.values), before, source: SourceBlock::new(rows, now) }
+    }
+
+    pub fn write(&mut self, row: usize, out: &mut Vec<u8>) {
+        let operation = self.rows.operation(row);
+        let old = self.before.as_ref().filter(|(present, _)| present.value(row)).map(|(_, image)| image);
+        let (before, after) = match operation {
+            Operation::Delete => (old.or(Some(&self.after)), None),
+            _ => (old, Some(&self.after)),
+        };
+        out.extend_from_slice(b"{\"before\":");
+        write_image(before, row, out);
+        out.extend_from_slice(b",\"after\":");
+        write_image(after, row, out);
+        self.source.write(row, operation, out);
+    }
+}
+
+/// The old or the new rows of a batch.
+struct Image<'a>(Vec<Field<'a>>);
+
+struct Field<'a> {
+    key: Vec<u8>,
+    cells: Cells<'a>,
+    spelling: Spelling,
+    /// Set if no value in the batch needs more than quotes around it.
+    plain: Option<&'a StringArray>,
+}
+
+impl<'a> Image<'a> {
+    fn new(schema: &StreamSchema, arrays: &'a [ArrayRef]) -> Self {
+        let fields = schema.columns.iter().zip(arrays).enumerate().map(|(index, (column, array))| {
+            let (cells, spelling) = (Cells::new(array), Spelling::of(&schema.engine, column));
+            let plain = match (cells.values, &spelling) {
+                (Values::Text(texts), Spelling::Text) => Some(texts).filter(|texts| json::is_plain(all_bytes(texts))),
+                _ => None,
+            };
+            Field { key: json::key(index, &column.name), cells, spelling, plain }
+        });
+        Self(fields.collect())
+    }
+}
+
+#[inline]
+fn write_image(image: Option<&Image>, row: usize, out: &mut Vec<u8>) {
+    let Some(Image(fields)) = image else { return out.extend_from_slice(b"null") };
+    out.push(b'{');
+    for field in fields {
+        out.extend_from_slice(&field.key);
+        if field.cells.is_null(row) {
+            out.extend_from_slice(b"null");
+        } else if let Some(texts) = field.plain {
+            json::quoted(out, |out| out.extend_from_slice(texts.value(row).as_bytes()));
+        } else {
+            field.spelling.write(Value::at(field.cells.values, row), out);
+        }
+    }
+    out.push(b'}');
+}
+
+fn all_bytes(texts: &StringArray) -> &[u8] {
+    let offsets = texts.value_offsets();
+    &texts.value_data()[offsets[0] as usize..offsets[offsets.len() - 1] as usize]
+}
