@@ -12,7 +12,8 @@ use arrow::compute::{FilterBuilder, cast};
 use arrow::datatypes::DataType;
 use serde::{Deserialize, Serialize};
 
-use crate::{Result, StreamSchema, text};
+use crate::text::{self, Cells};
+use crate::{Key, Result, StreamSchema};
 
 /// The names of the columns that a changelog adds.
 pub mod meta {
@@ -79,6 +80,55 @@ pub struct Before {
 }
 
 impl Rows {
+    /// Rows that belong to no transaction and have no offsets yet. See [`Self::widened_to_fit`] for `values`.
+    pub fn scanned(schema: &Arc<StreamSchema>, values: Vec<ArrayRef>, operation: Operation, read_at: i64) -> Self {
+        let length = values.first().map_or(0, |array| array.len());
+        let rows = Self {
+            schema: schema.clone(),
+            values,
+            before: None,
+            offsets: Int64Array::from_value(0, length),
+            operations: UInt8Array::from_value(operation as u8, length),
+            committed_at: Int64Array::from_value(read_at, length),
+            transactions: StringArray::new_null(length),
+            positions: StringArray::new_null(length),
+        };
+        rows.widened_to_fit()
+    }
+
+    /// Mends rows whose arrays are each of the column's value type or text, as a [`crate::ColumnBuilder`] makes them.
+    /// If a column that was not widened holds text, the result has a copy of the schema in which it is.
+    pub fn widened_to_fit(mut self) -> Self {
+        for index in 0..self.values.len() {
+            let before = self.before.as_mut().map(|before| &mut before.values[index]);
+            let mut arrays = [Some(&mut self.values[index]), before];
+            let stored = self.schema.columns[index].stored_type().arrow();
+            if arrays.iter().flatten().any(|array| array.data_type() != &stored) {
+                arrays.iter_mut().flatten().for_each(|array| **array = text::widen(array));
+                if stored != DataType::Utf8 {
+                    Arc::make_mut(&mut self.schema).columns[index].widened = true;
+                }
+            }
+        }
+        self
+    }
+
+    /// A row's key. A null in it, which few sources allow, is spelled as a lone NUL character.
+    pub fn key_at(key: &[Cells], row: usize) -> Key {
+        key.iter().map(|cells| cells.text(row).unwrap_or_else(|| "\0".into())).collect()
+    }
+
+    /// The key columns, ready for [`Self::key_at`].
+    pub fn key_cells(&self) -> Vec<Cells<'_>> {
+        self.schema.key_indexes().into_iter().map(|index| Cells::new(&self.values[index])).collect()
+    }
+
+    /// Deletes for the keys of these rows, with no offsets yet.
+    pub fn to_deletes(&self, schema: &Arc<StreamSchema>, at: i64) -> Result<Self> {
+        let key = Arc::new(self.schema.project(&self.schema.key_indexes()));
+        Self::scanned(&key, self.key(), Operation::Delete, at).conform(schema)
+    }
+
     pub fn len(&self) -> usize {
         self.offsets.len()
     }

@@ -56,6 +56,13 @@ impl StreamSchema {
         Self { columns: indexes.iter().map(|index| self.columns[*index].clone()).collect(), ..self.clone() }
     }
 
+    /// Widens the columns that are widened in another version.
+    pub fn widen_as(&mut self, other: &Self) {
+        for column in &mut self.columns {
+            column.widened |= other.index_of(column.id).is_some_and(|index| other.columns[index].widened);
+        }
+    }
+
     pub fn changelog(&self) -> Changelog {
         Changelog {
             key: self.key_indexes().into_iter().map(|index| self.columns[index].name.clone()).collect(),

@@ -1,1 +1,29 @@
-//! The hot log, the latest view and the keyed index.
+//! The data folder: hot logs, latest views and keyed indexes. This crate knows no connector.
+//!
+//! Everything here blocks on the disk, so async callers use a thread that may block.
+
+mod catalog;
+mod diff;
+mod files;
+mod folder;
+mod hash;
+mod index;
+mod log;
+mod partition;
+mod spool;
+mod view;
+
+pub use catalog::{AppliedRule, Catalog, Gap, Moment, Rescan, Standing, Stream};
+pub use diff::Diff;
+pub use files::{create_private_dir, replace_file};
+pub use folder::Store;
+pub use index::{Index, IndexedRow, StreamIndex};
+pub use log::{Count, Durable, Entry, Head, Log, Reader, Writer};
+pub use spool::Spool;
+pub use view::View;
+
+/// The version of everything in the data folder. A folder from a later release is refused.
+pub const FORMAT_VERSION: u32 = 1;
+
+#[cfg(test)]
+mod tests;

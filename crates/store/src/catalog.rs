@@ -1,0 +1,169 @@
+//! What is known about one source's streams. It changes only in a commit, together with the rows.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use rowtide_core::{ColumnId, Error, Key, Offset, StreamId, StreamSchema, Table, TableName};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Catalog {
+    /// Every generation there has been.
+    pub streams: BTreeMap<StreamId, Arc<Stream>>,
+    /// Selected tables that cannot be captured.
+    pub refused: Vec<(TableName, Error)>,
+    /// Why the whole source is stopped.
+    pub stopped: Option<Error>,
+    /// The last writers' epochs, each with the offset that it started after.
+    pub epochs: Vec<(u64, Offset)>,
+}
+
+impl Catalog {
+    /// The generations that readers see, one for each name.
+    pub fn current(&self) -> impl Iterator<Item = &Arc<Stream>> {
+        self.streams.values().filter(|stream| stream.is_current_at(Offset(i64::MAX)))
+    }
+
+    /// The generations that capture writes to, one for each name.
+    pub fn newest(&self) -> impl Iterator<Item = &Arc<Stream>> {
+        self.streams.values().filter(|stream| !stream.superseded)
+    }
+
+    /// The epoch of the writer that assigned an offset.
+    pub fn epoch_at(&self, offset: Offset) -> Option<u64> {
+        self.epochs.iter().rev().find(|(_, start)| *start < offset).map(|(epoch, _)| *epoch)
+    }
+
+    /// Whether an offset that a writer of this epoch assigned is in this history, and not in one lost by a restore.
+    pub fn descends_from(&self, epoch: u64, offset: Offset) -> bool {
+        self.epoch_at(offset)
+            .map_or_else(|| self.epochs.first().is_some_and(|(first, _)| epoch < *first), |own| own == epoch)
+    }
+}
+
+/// One generation of a stream.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Stream {
+    /// Never empty, and only ever appended to.
+    pub versions: Vec<Arc<StreamSchema>>,
+    /// The table as last announced.
+    pub table: Table,
+    /// The stream's id for each of the table's columns, or `None` for an excluded one.
+    pub column_ids: Vec<Option<ColumnId>>,
+    pub rule: AppliedRule,
+    /// Readers see this generation after this offset. One that replaces another has none until it is complete.
+    pub current_after: Option<Offset>,
+    /// Readers see a later generation after this offset.
+    pub replaced_after: Option<Offset>,
+    /// Capture writes to a later generation.
+    pub superseded: bool,
+    /// The table was dropped or is no longer selected. Its rows stay.
+    pub gone: bool,
+    pub stopped: Option<Error>,
+    pub scan: Option<Rescan>,
+    /// The keyed index holds rows of this stream.
+    pub indexed: bool,
+    /// The times when the stream was incomplete, oldest first. The log's writer keeps them.
+    pub gaps: Vec<Gap>,
+}
+
+impl Stream {
+    /// A complete and empty stream that readers see at once.
+    pub fn new(schema: StreamSchema, table: Table, column_ids: Vec<Option<ColumnId>>, rule: AppliedRule) -> Self {
+        Self {
+            current_after: Some(schema.since),
+            versions: vec![Arc::new(schema)],
+            table,
+            column_ids,
+            rule,
+            replaced_after: None,
+            superseded: false,
+            gone: false,
+            stopped: None,
+            scan: None,
+            indexed: false,
+            gaps: Vec::new(),
+        }
+    }
+
+    pub fn id(&self) -> StreamId {
+        self.schema().stream
+    }
+
+    pub fn name(&self) -> String {
+        self.schema().name()
+    }
+
+    /// The latest version.
+    pub fn schema(&self) -> &Arc<StreamSchema> {
+        self.versions.last().expect("a stream has a schema")
+    }
+
+    pub fn schema_at(&self, offset: Offset) -> &Arc<StreamSchema> {
+        self.versions.iter().rev().find(|version| version.since < offset).unwrap_or(&self.versions[0])
+    }
+
+    pub fn is_current_at(&self, offset: Offset) -> bool {
+        self.current_after.is_some_and(|start| start < offset) && self.replaced_after.is_none_or(|end| offset <= end)
+    }
+
+    pub fn is_complete_at(&self, offset: Offset) -> bool {
+        let covers = |gap: &Gap| gap.after.offset < offset && gap.until.is_none_or(|until| offset < until.offset);
+        self.versions[0].since < offset && !self.gaps.iter().any(covers)
+    }
+
+    /// The gap that has not closed yet.
+    pub fn open_gap(&self) -> Option<&Gap> {
+        self.gaps.last().filter(|gap| gap.until.is_none())
+    }
+}
+
+/// How the config's column rule was bound to a table, so that it can follow renames.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct AppliedRule {
+    /// The stream name that the rule is under in the config.
+    pub name: Option<String>,
+    /// The source columns that each name in the rule has meant.
+    pub bindings: BTreeMap<String, Vec<ColumnId>>,
+    /// The source columns that are hashed.
+    pub hashed: Vec<ColumnId>,
+    /// Tells one hash key from another without giving it away.
+    pub hash_check: Option<String>,
+}
+
+/// A backfill or reconcile that has not finished.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rescan {
+    /// Why the stream is being compared with its table. `None` for a first backfill, which has nothing to compare.
+    pub reason: Option<String>,
+    /// Set when scanning starts. Rows after this offset are right, and those before it are in doubt.
+    pub since: Option<Offset>,
+    /// Where a first backfill goes on.
+    pub cursor: Option<Key>,
+    pub rows_read: u64,
+    pub estimated_rows: u64,
+}
+
+/// A commit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Moment {
+    pub offset: Offset,
+    /// Microseconds since 1970 on this machine's clock. It never decreases.
+    pub time: i64,
+}
+
+/// The stream was incomplete at every commit strictly between these two.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Gap {
+    pub after: Moment,
+    pub until: Option<Moment>,
+}
+
+/// How far a stream can be trusted.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Standing {
+    Complete,
+    Backfilling,
+    Rebuilding(String),
+    Stopped(Error),
+}

@@ -1,0 +1,308 @@
+//! Appends to a log. Nothing is visible until `commit` has synced it.
+//!
+//! After any error the writer must be dropped. The next one starts by cutting the log back to the last commit, so a
+//! failed write or sync is never built upon.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rowtide_core::{At, Key, Offset, Position, Result, Rows, StreamId, StreamSchema, failpoint, now_micros};
+
+use super::frame::{self, HEADER, Header, Kind, PREAMBLE};
+use super::record::{Record, SourceState};
+use super::{Count, Head, Log, Segment, codec};
+use crate::{Catalog, Gap, Moment, Stream, files};
+
+/// Small enough that recovery, which reads one segment, is quick.
+const SEGMENT_BYTES: u64 = 32 << 20;
+/// A buffer that one huge value has grown is not kept.
+const KEPT_BUFFER_BYTES: usize = 16 << 20;
+/// A sink that has been away for more restarts than this is taken to share this history.
+const EPOCHS_KEPT: usize = 1000;
+/// Beyond this the oldest two gaps become one, which only hides history.
+const GAPS_KEPT: usize = 200;
+
+pub struct Writer {
+    log: Arc<Log>,
+    /// The last commit, with the catalog and segments as the next one will have them.
+    next: Head,
+    /// The greatest offset given out.
+    offset: Offset,
+    /// The greatest offset in the file.
+    written: Offset,
+    counts: BTreeMap<StreamId, Count>,
+    changed_streams: BTreeSet<StreamId>,
+    source_changed: bool,
+    queue: Vec<(StreamId, Key, bool)>,
+    path: PathBuf,
+    file: File,
+    salt: u32,
+    synced: u64,
+    buffer: Vec<u8>,
+    pub(crate) segment_bytes: u64,
+}
+
+/// Something that is on disk. Only [`Writer::commit`] makes one.
+pub struct Durable<T>(T);
+
+impl<T> Durable<T> {
+    pub fn get(&self) -> &T {
+        &self.0
+    }
+}
+
+impl Writer {
+    /// The caller sees to it that a log has one writer at a time.
+    pub fn open(log: &Arc<Log>, epoch: u64) -> Result<Self> {
+        let head = log.head();
+        let last = *head.segments.last().expect("a log has a segment");
+        let names = files::list(&log.dir.join("log"))?;
+        for segment in names.iter().rev().filter_map(|name| Segment::from_name(name)) {
+            if segment.after > last.after {
+                fs::remove_file(segment.path(&log.dir)).at(&log.dir)?;
+                files::sync_dir(&log.dir.join("log"))?;
+            }
+        }
+        let path = last.path(&log.dir);
+        let (file, salt) = open_segment(&path)?;
+        if file.metadata().at(&path)?.len() != head.end {
+            file.set_len(head.end).and_then(|()| file.sync_data()).at(&path)?;
+        }
+        let mut writer = Self {
+            log: log.clone(),
+            offset: head.offset(),
+            written: head.offset(),
+            synced: head.end,
+            next: head,
+            counts: BTreeMap::new(),
+            changed_streams: BTreeSet::new(),
+            source_changed: false,
+            queue: Vec::new(),
+            path,
+            file,
+            salt,
+            buffer: Vec::new(),
+            segment_bytes: SEGMENT_BYTES,
+        };
+        if writer.catalog().epochs.last().is_none_or(|(last, _)| *last != epoch) {
+            let start = writer.offset;
+            let epochs = &mut writer.source_mut().epochs;
+            epochs.push((epoch, start));
+            epochs.drain(..epochs.len().saturating_sub(EPOCHS_KEPT));
+        }
+        Ok(writer)
+    }
+
+    /// With the changes that are not committed yet.
+    pub fn catalog(&self) -> &Catalog {
+        &self.next.catalog
+    }
+
+    pub fn stream(&self, id: StreamId) -> &Arc<Stream> {
+        &self.next.catalog.streams[&id]
+    }
+
+    pub fn stream_mut(&mut self, id: StreamId) -> &mut Stream {
+        self.changed_streams.insert(id);
+        Arc::make_mut(Arc::make_mut(&mut self.next.catalog).streams.get_mut(&id).expect("a known stream"))
+    }
+
+    pub fn add_stream(&mut self, stream: Stream) {
+        self.changed_streams.insert(stream.id());
+        Arc::make_mut(&mut self.next.catalog).streams.insert(stream.id(), Arc::new(stream));
+    }
+
+    /// Makes this a stream's latest schema, as a new version if its columns or types differ.
+    pub fn evolve(&mut self, id: StreamId, schema: StreamSchema) {
+        let latest = self.stream(id).schema();
+        if (&latest.columns, &latest.types) != (&schema.columns, &schema.types) {
+            let schema = StreamSchema { version: latest.version + 1, since: self.offset, ..schema };
+            self.stream_mut(id).versions.push(Arc::new(schema));
+        }
+    }
+
+    /// Brings rows to their stream's latest schema, first widening each column in which they hold text.
+    pub fn fit(&mut self, rows: Rows) -> Result<Rows> {
+        let id = rows.schema.stream;
+        if !Arc::ptr_eq(&rows.schema, self.stream(id).schema()) {
+            let mut schema = StreamSchema::clone(self.stream(id).schema());
+            schema.widen_as(&rows.schema);
+            self.evolve(id, schema);
+        }
+        rows.conform(self.stream(id).schema())
+    }
+
+    /// For the fields that belong to no stream.
+    pub fn source_mut(&mut self) -> &mut Catalog {
+        self.source_changed = true;
+        Arc::make_mut(&mut self.next.catalog)
+    }
+
+    pub fn position(&self) -> Option<&Position> {
+        self.next.position.as_ref()
+    }
+
+    pub fn set_position(&mut self, position: Option<Position>) {
+        self.next.position = position;
+    }
+
+    /// The greatest offset given out.
+    pub fn offset(&self) -> Offset {
+        self.offset
+    }
+
+    /// Gives out consecutive offsets from at least `floor`, and returns the first.
+    #[inline]
+    pub fn reserve(&mut self, rows: usize, floor: i64) -> Offset {
+        let first = (self.offset.0 + 1).max(floor);
+        self.offset = Offset(first + rows as i64 - 1);
+        Offset(first)
+    }
+
+    /// The keys that were queued at the last commit.
+    pub fn queued(&self, stream: StreamId) -> BTreeSet<Key> {
+        self.log.queue.lock().get(&stream).cloned().unwrap_or_default()
+    }
+
+    /// Puts a key in the queue, or takes one out. The call must change something.
+    pub fn set_queued(&mut self, stream: StreamId, key: Key, queued: bool) {
+        let count = self.count_mut(stream);
+        count.queued = if queued { count.queued + 1 } else { count.queued - 1 };
+        self.queue.push((stream, key, queued));
+        self.changed_streams.extend((self.counts[&stream].queued <= 1).then_some(stream));
+    }
+
+    /// Whether `commit` has anything to store besides the position.
+    pub fn has_changes(&self) -> bool {
+        self.source_changed || !self.changed_streams.is_empty() || !self.counts.is_empty()
+    }
+
+    /// Everything written so far, for the writer's own reading. It is void once the writer is dropped.
+    pub fn uncommitted(&self) -> Head {
+        let mut head = self.next.clone();
+        head.moment.offset = self.offset;
+        Arc::make_mut(&mut head.counts).extend(&self.counts);
+        head
+    }
+
+    /// Appends batches with reserved offsets, at most one to a stream.
+    pub fn append(&mut self, group: &[Rows]) -> Result<()> {
+        failpoint::reach("before_append")?;
+        self.roll_if_full()?;
+        let mut group = group.iter().filter(|rows| !rows.is_empty()).peekable();
+        while let Some(rows) = group.next() {
+            let (stream, last) = (rows.schema.stream, Offset(rows.offsets.value(rows.len() - 1)));
+            let count = self.count_mut(stream);
+            (count.changes, count.last) = (count.changes + rows.len() as u64, last);
+            self.frame(Kind::Rows, last, stream, group.peek().is_some(), |out| codec::encode(rows, out));
+            self.written = self.written.max(last);
+        }
+        self.flush()?;
+        failpoint::reach("after_append")
+    }
+
+    /// Gives one batch the next offsets from at least `floor`, appends it and returns it.
+    pub fn append_numbered(&mut self, mut rows: Rows, floor: i64) -> Result<Rows> {
+        if !rows.is_empty() {
+            rows.offsets = (self.reserve(rows.len(), floor).0..).take(rows.len()).collect::<Vec<_>>().into();
+            self.append(std::slice::from_ref(&rows))?;
+        }
+        Ok(rows)
+    }
+
+    /// Makes everything so far durable and visible, together with the position.
+    pub fn commit(&mut self) -> Result<Durable<Option<Position>>> {
+        self.roll_if_full()?;
+        let moment = Moment { offset: self.reserve(1, 0), time: now_micros().max(self.next.moment.time) };
+        let changed = std::mem::take(&mut self.changed_streams);
+        changed.iter().for_each(|id| self.track_gap(*id, moment));
+        self.changed_streams.clear();
+        let record = Record {
+            moment,
+            position: self.next.position.clone(),
+            counts: std::mem::take(&mut self.counts).into_iter().collect(),
+            streams: changed.iter().map(|id| self.stream(*id).clone()).collect(),
+            source: std::mem::take(&mut self.source_changed).then(|| SourceState::of(self.catalog())),
+            queue: std::mem::take(&mut self.queue),
+        };
+        self.frame(Kind::Commit, moment.offset, StreamId(0), false, |out| out.extend(record.to_json()));
+        self.flush()?;
+        failpoint::reach("before_sync")?;
+        self.file.sync_data().at(&self.path)?;
+        failpoint::reach("after_sync")?;
+        (self.synced, self.written) = (self.next.end, moment.offset);
+        record.apply(&mut self.next, &mut self.log.queue.lock());
+        self.log.head.send_replace(self.next.clone());
+        Ok(Durable(self.next.position.clone()))
+    }
+
+    fn count_mut(&mut self, stream: StreamId) -> &mut Count {
+        self.counts.entry(stream).or_insert_with(|| self.next.count(stream))
+    }
+
+    fn track_gap(&mut self, id: StreamId, now: Moment) {
+        let (stream, previous) = (self.stream(id), self.next.moment);
+        let queued = self.counts.get(&id).copied().unwrap_or(self.next.count(id)).queued;
+        let incomplete = stream.scan.is_some() || stream.stopped.is_some() || stream.superseded || queued > 0;
+        match (incomplete, stream.open_gap().is_some()) {
+            (true, false) => {
+                let gaps = &mut self.stream_mut(id).gaps;
+                gaps.push(Gap { after: previous, until: None });
+                if gaps.len() > GAPS_KEPT {
+                    gaps[0].until = gaps.remove(1).until;
+                }
+            }
+            (false, true) => self.stream_mut(id).gaps.last_mut().expect("it is open").until = Some(now),
+            _ => {}
+        }
+    }
+
+    fn frame(&mut self, kind: Kind, offset: Offset, stream: StreamId, more: bool, payload: impl FnOnce(&mut Vec<u8>)) {
+        let start = self.buffer.len();
+        self.buffer.extend([0; HEADER]);
+        payload(&mut self.buffer);
+        let header = Header { stream, more, ..Header::new(kind, offset, self.synced, &self.buffer[start + HEADER..]) };
+        self.buffer[start..start + HEADER].copy_from_slice(&header.encode(self.salt, self.next.end + start as u64));
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        self.file.write_all_at(&self.buffer, self.next.end).at(&self.path)?;
+        self.next.end += self.buffer.len() as u64;
+        self.buffer.clear();
+        self.buffer.shrink_to(KEPT_BUFFER_BYTES);
+        Ok(())
+    }
+
+    fn roll_if_full(&mut self) -> Result<()> {
+        let segment = Segment { after: self.written };
+        if self.next.end < self.segment_bytes || self.next.segments.last() == Some(&segment) {
+            return Ok(());
+        }
+        // Only the last segment may ever be torn.
+        self.file.sync_data().at(&self.path)?;
+        self.path = segment.path(&self.log.dir);
+        self.synced = create_segment(&self.path, &Record::whole(&self.log.head(), &self.log.queue.lock()))?;
+        (self.file, self.salt) = open_segment(&self.path)?;
+        self.next.end = self.synced;
+        Arc::make_mut(&mut self.next.segments).push(segment);
+        Ok(())
+    }
+}
+
+/// Returns the new segment's length.
+pub(super) fn create_segment(path: &Path, state: &Record) -> Result<u64> {
+    let (salt, payload) = (fastrand::u32(..), state.to_json());
+    let header = Header::new(Kind::State, state.moment.offset, 0, &payload).encode(salt, PREAMBLE as u64);
+    let content = [&frame::preamble(salt), &header[..], &payload].concat();
+    files::replace_file(path, &content)?;
+    Ok(content.len() as u64)
+}
+
+fn open_segment(path: &Path) -> Result<(File, u32)> {
+    let (file, mut preamble) = (File::options().read(true).write(true).open(path).at(path)?, [0; PREAMBLE]);
+    file.read_exact_at(&mut preamble, 0).at(path)?;
+    Ok((file, frame::salt(&preamble).ok_or_else(|| frame::damaged(path, 0))?))
+}
