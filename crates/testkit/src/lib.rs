@@ -1,1 +1,33 @@
-//! Server fixtures for tests.
+//! Real servers for tests. Every call blocks, and every fault is a panic: a missing server never skips a test.
+
+mod certificates;
+mod dump;
+mod postgres;
+
+use std::process::{Command, Output};
+use std::time::{Duration, Instant};
+
+pub use dump::Dump;
+pub use postgres::{Options, Postgres};
+
+/// Generous, because it only matters when a test is about to fail.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Returns once the condition holds. `what` completes "timed out waiting for".
+pub fn wait_for(what: &str, mut condition: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !condition() {
+        assert!(started.elapsed() < PATIENCE, "timed out waiting for {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+fn output(command: &mut Command) -> Output {
+    command.output().unwrap_or_else(|cause| panic!("cannot run {command:?}: {cause}"))
+}
+
+fn run(command: &mut Command) -> String {
+    let output = output(command);
+    assert!(output.status.success(), "{command:?} failed: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8_lossy(&output.stdout).into_owned()
+}
