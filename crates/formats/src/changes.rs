@@ -10,9 +10,18 @@ use crate::debezium::Envelopes;
 use crate::reader::{Reader, Record};
 use crate::value::Value;
 
-/// The columns after a changelog's own, which tell apart the streams that share a file.
-const STREAM: &str = "__stream";
-const GENERATION: &str = "__generation";
+/// The columns after a row's own. The last two tell apart the streams that share a file.
+const ADDED: [&str; 9] = [
+    meta::TIMESTAMP,
+    meta::IS_DELETED,
+    meta::OPERATION,
+    meta::COMMITTED_AT,
+    meta::TRANSACTION,
+    meta::POSITION,
+    meta::BEFORE,
+    "__stream",
+    "__generation",
+];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -29,7 +38,7 @@ pub enum Format {
 impl Format {
     /// Refuses a stream with a column that could be taken for one that the format adds.
     pub fn admit(self, schema: &StreamSchema) -> Result<()> {
-        match schema.columns.iter().find(|column| added().any(|name| name == column.name)) {
+        match schema.columns.iter().find(|column| ADDED.contains(&column.name.as_str())) {
             Some(column) if self != Self::Debezium => {
                 Err(Error::usage(format!("{}: the format adds its own column {}", schema.name(), column.name))
                     .cure("rename or exclude that column, or set format = \"debezium\""))
@@ -43,7 +52,7 @@ impl Format {
         let mut header = Vec::new();
         if self == Self::Csv {
             let names = schema.columns.iter().map(|column| column.name.as_str());
-            csv::write_header(names.chain(added()), formulas, &mut header);
+            csv::write_header(names.chain(ADDED), formulas, &mut header);
         }
         header
     }
@@ -79,16 +88,12 @@ impl<'a> ChangeEncoder<'a> {
     }
 }
 
-fn added<'a>() -> impl Iterator<Item = &'a str> {
-    meta::ALL.into_iter().chain([STREAM, GENERATION])
-}
-
 fn changelog(rows: &Rows) -> Result<Record<'_>> {
     let before = match &rows.before {
         Some(before) => Reader::nested(columns(&rows.schema, &before.values), NullBuffer::new(before.present.clone())),
         None => Reader::nested(Record::default(), NullBuffer::new_null(rows.len())),
     };
-    let readers = [
+    let readers: [Reader; ADDED.len()] = [
         Reader::new(&rows.offsets)?,
         Reader::computed(|row| Value::Bool(rows.operation(row) == Operation::Delete)),
         Reader::computed(|row| Value::Text(rows.operation(row).name())),
@@ -100,7 +105,7 @@ fn changelog(rows: &Rows) -> Result<Record<'_>> {
         Reader::computed(|_| Value::Integer(rows.schema.stream.0.into())),
     ];
     let mut record = columns(&rows.schema, &rows.values);
-    added().zip(readers).for_each(|(name, reader)| record.push(name, reader));
+    ADDED.into_iter().zip(readers).for_each(|(name, reader)| record.push(name, reader));
     Ok(record)
 }
 

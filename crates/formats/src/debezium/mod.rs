@@ -9,7 +9,7 @@ mod spelling;
 use arrow::array::{ArrayRef, StringArray};
 use arrow::buffer::BooleanBuffer;
 use rowtide_core::text::{Cells, Values};
-use rowtide_core::{Operation, Rows, StreamSchema};
+use rowtide_core::{ColumnId, Operation, Rows, StreamSchema};
 use source::SourceBlock;
 use spelling::Spelling;
 
@@ -58,7 +58,9 @@ struct Field<'a> {
 
 impl<'a> Image<'a> {
     fn new(schema: &StreamSchema, arrays: &'a [ArrayRef]) -> Self {
-        let fields = schema.columns.iter().zip(arrays).enumerate().map(|(index, (column, array))| {
+        // Debezium has nothing like the key that Rowtide adds to a table without one.
+        let shown = schema.columns.iter().zip(arrays).filter(|(column, _)| !ColumnId::HIDDEN_KEY.contains(&column.id));
+        let fields = shown.enumerate().map(|(index, (column, array))| {
             let (cells, spelling) = (Cells::new(array), Spelling::of(&schema.engine, column));
             let plain = match (cells.values, &spelling) {
                 (Values::Text(texts), Spelling::Text) => Some(texts).filter(|texts| json::is_plain(all_bytes(texts))),

@@ -1,6 +1,6 @@
 //! Whole lines of each change format.
 
-use rowtide_core::Before;
+use rowtide_core::{Before, meta};
 
 use super::*;
 
@@ -75,6 +75,20 @@ fn values_held_as_text_keep_their_type() {
         let found = lines(&rows, Format::Jsonl, Formulas::Keep);
         assert_eq!(found.iter().map(|line| between(line, ":", ",\"__timestamp")).collect::<Vec<_>>(), expected);
     }
+}
+
+#[test]
+fn a_hidden_key_is_in_flat_lines_and_not_in_envelopes() {
+    let mut rows = inserts("postgres", "bigint", ValueType::Int64, array(ValueType::Int64, &[Some("1")]));
+    let schema = Arc::make_mut(&mut rows.schema);
+    schema.key = ColumnId::HIDDEN_KEY.into();
+    for (id, name) in ColumnId::HIDDEN_KEY.into_iter().zip([meta::ROW_HASH, meta::COPY]) {
+        schema.columns.push(Column::new(id.0, name, ValueType::Int64, "bigint"));
+        rows.values.push(rows.values[0].clone());
+    }
+    assert_eq!(Format::Jsonl.admit(&rows.schema), Ok(()));
+    assert!(lines(&rows, Format::Jsonl, Formulas::Keep)[0].starts_with(r#"{"v":1,"__row_hash":1,"__copy":1,"__time"#));
+    assert!(lines(&rows, Format::Debezium, Formulas::Keep)[0].starts_with(r#"{"before":null,"after":{"v":1},"#));
 }
 
 #[test]
