@@ -73,8 +73,11 @@ impl Output {
     }
 
     pub fn append(&mut self, bytes: &[u8]) -> Result<()> {
-        self.reopen()?.write_all(bytes).at(&self.path)?;
+        let (mut file, start) = (self.reopen()?, self.mark.length);
+        file.write_all(bytes).at(&self.path)?;
         self.mark.length += bytes.len() as u64;
+        #[cfg(target_os = "linux")]
+        start_writeback(&file, start..self.mark.length);
         Ok(())
     }
 
@@ -164,6 +167,18 @@ pub fn present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
         result => result.map(Some),
+    }
+}
+
+/// Has Linux start writing each stretch of the file that an append completed, so that the disk works while the next
+/// lines are encoded and the commit has less to wait for.
+#[cfg(target_os = "linux")]
+fn start_writeback(file: &File, appended: std::ops::Range<u64>) {
+    const STRETCH_BYTES: u64 = 4 << 20;
+    let [start, end] = [appended.start, appended.end].map(|at| at - at % STRETCH_BYTES);
+    if let Some(length) = std::num::NonZero::new(end - start) {
+        // It is only advice: the commit's sync reports any fault.
+        let _ = rustix::fs::fadvise(file, start, Some(length), rustix::fs::Advice::DontNeed);
     }
 }
 

@@ -5,10 +5,10 @@ use super::*;
 #[tokio::test]
 async fn streams_that_share_a_file_are_in_source_order() {
     let place = Place::new();
-    let of = |table, remainders: &[i64]| rows(table, (0..9000).filter(|offset| remainders.contains(&(offset % 5))));
+    let of = |table, remainders: &[i64]| rows(table, (0..25_000).filter(|offset| remainders.contains(&(offset % 5))));
     let batches = [rows("empty", []), of("a", &[1, 2]), of("b", &[0, 4]), of("c", &[3])];
     deliver(&mut open(&place.sink("new/folder/out", "jsonl")).await, &batches, "1").await;
-    assert_eq!(place.offsets("new/folder/out"), Vec::from_iter(0..9000));
+    assert_eq!(place.offsets("new/folder/out"), Vec::from_iter(0..25_000));
 }
 
 #[tokio::test]
