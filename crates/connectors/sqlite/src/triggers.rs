@@ -1,0 +1,191 @@
+//! The text of the five triggers on each captured table.
+//!
+//! They must never fail a write, so they write only to tables with no constraints, and use only built-in functions and
+//! syntax that old versions of SQLite know.
+//!
+//! **Rows are read back from the table, not taken from `NEW`.** If a cascade or another trigger has changed the row
+//! again by then, the last entry in the log is still the row as it stands. It also lets a column be dropped: each
+//! value is a subquery inside a row of NULLs with the same names, where the name of a dropped column still resolves.
+//! A natural join with that row would be faster, but newer versions of SQLite then refuse to rename a column.
+//!
+//! **`REPLACE` deletes rows without running delete triggers.** So before a write, the keys of the rows that it collides
+//! with go into the `collisions` table, and after it, those that have vanished are logged as deletes. A write that is
+//! ignored or becomes an upsert leaves its keys there until the next one.
+
+use std::collections::HashMap;
+
+use rowtide_core::{ColumnId, Table};
+
+use crate::discover::{Object, ROWID, Shape};
+use crate::log::{DELETE, INSERT, MOVE, UPDATE};
+use crate::objects::{Names, slot};
+use crate::tokens::{self, quote};
+
+/// The `CREATE TRIGGER` statements, spelled as SQLite stores them.
+pub fn definitions(names: &Names, shape: &Shape) -> [String; 5] {
+    let sql = Pieces::new(names, shape);
+    let Pieces { id, table, slots, .. } = &sql;
+    let (collisions, old) = (&names.collisions, sql.key_of("OLD"));
+    let may_collide = shape.uniques.columns.iter().map(|name| format!("NEW.{name} IS NOT OLD.{name} COLLATE BINARY"));
+    let moved = format!("NOT ({})", same(&sql.key_of("NEW"), &old));
+    let may_collide = format!("1 IN ({}, {moved})", join(may_collide, ", "));
+    let trigger = |name: &str, event: &str, condition: &str, body: &[String]| {
+        let name = names.trigger(shape.table.id, name);
+        format!("CREATE TRIGGER {name} {event} ON {table}{condition} BEGIN\n{};\nEND", body.join(";\n"))
+    };
+    let inserted = format!("CASE WHEN {} THEN {UPDATE} ELSE {INSERT} END", sql.replaced(INSERT));
+    let updated = format!("CASE WHEN {moved} AND NOT {} THEN {INSERT} ELSE {UPDATE} END", sql.replaced(UPDATE));
+    let other_row = format!("NOT ({})", same(&sql.key_of("r"), &old));
+    let logged_here = format!("DELETE FROM {collisions} WHERE tbl = {id} AND {}", same(slots, &old));
+    [
+        trigger("before_insert", "BEFORE INSERT", "", &sql.note_collisions(INSERT, "1")),
+        trigger(
+            "before_update",
+            "BEFORE UPDATE",
+            &format!(" WHEN {may_collide}"),
+            &sql.note_collisions(UPDATE, &other_row),
+        ),
+        trigger("after_insert", "AFTER INSERT", "", &[sql.log_evictions(INSERT, "1"), sql.log_row(&inserted)]),
+        trigger(
+            "after_update",
+            "AFTER UPDATE",
+            "",
+            &[
+                sql.log_evictions(UPDATE, &may_collide),
+                sql.log_gone(MOVE, &old, &format!("WHERE {moved}")),
+                sql.log_row(&updated),
+            ],
+        ),
+        trigger("after_delete", "AFTER DELETE", "", &[sql.log_gone(DELETE, &old, "WHERE 1"), logged_here]),
+    ]
+}
+
+/// Queries that compile only if the triggers need nothing but SQLite itself. `CREATE TRIGGER` does not check that.
+pub fn probes(shape: &Shape) -> Vec<String> {
+    let table = shape.table.name.quoted();
+    let search = |condition| format!("SELECT (SELECT 1 FROM {table} AS r WHERE {condition}) FROM {table} AS NEW");
+    shape.uniques.collisions.iter().map(search).chain([shape.select(&shape.table.columns)]).collect()
+}
+
+/// The id of each column of `earlier`, by its lowercase name now. `RENAME COLUMN` rewrites the names in a trigger.
+pub fn column_ids(earlier: &Table, triggers: &[&Object]) -> HashMap<String, ColumnId> {
+    let trigger = triggers.iter().find(|trigger| trigger.name.ends_with("after_insert"));
+    let tokens = tokens::split(trigger.map_or("", |trigger| &trigger.sql));
+    let mut names = tokens.windows(3).filter_map(|window| match window {
+        ["SELECT", name, "FROM"] if *name != "1" => Some(tokens::identifier(name)),
+        _ => None,
+    });
+    let mut ids = HashMap::new();
+    for column in earlier.columns.iter().filter(|column| column.id != ROWID) {
+        let name = names.next().flatten().unwrap_or_else(|| column.name.clone());
+        // A renamed column may have taken the name of a dropped one.
+        if name != column.name || !ids.contains_key(&name.to_ascii_lowercase()) {
+            ids.insert(name.to_ascii_lowercase(), column.id);
+        }
+    }
+    ids
+}
+
+/// In each statement, `r` is a row of the table and `c` one of `collisions`.
+struct Pieces<'a> {
+    names: &'a Names,
+    shape: &'a Shape,
+    id: u64,
+    table: String,
+    /// Where Rowtide's tables hold the key.
+    slots: Vec<String>,
+}
+
+impl<'a> Pieces<'a> {
+    fn new(names: &'a Names, shape: &'a Shape) -> Self {
+        let Table { id, name, key, .. } = &shape.table;
+        Self { names, shape, id: id.0, table: quote(&name.name), slots: key.iter().copied().map(slot).collect() }
+    }
+
+    fn note_collisions(&self, operation: i64, condition: &str) -> Vec<String> {
+        let (Self { id, table, .. }, collisions) = (self, &self.names.collisions);
+        let (slots, key) = (self.slots.join(", "), self.key_of("r").join(", "));
+        let mut body = vec![format!("DELETE FROM {collisions} WHERE tbl = {id} AND op = {operation}")];
+        for collides in &self.shape.uniques.collisions {
+            body.push(format!(
+                "INSERT INTO {collisions} (tbl, op, {slots}) SELECT {id}, {operation}, {key} FROM {table} AS r \
+                 WHERE {collides} AND {condition} AND NOT {}",
+                self.noted(operation, &self.key_of("r"))
+            ));
+        }
+        body
+    }
+
+    /// Whether the write took the place of a row with the same key, which makes it an update.
+    fn replaced(&self, operation: i64) -> String {
+        self.noted(operation, &self.key_of("NEW"))
+    }
+
+    fn noted(&self, operation: i64, key: &[String]) -> String {
+        format!("EXISTS (SELECT 1 {} AND {})", self.collisions_of(operation), same(&self.noted_key(), key))
+    }
+
+    fn log_evictions(&self, operation: i64, condition: &str) -> String {
+        self.log_gone(DELETE, &self.noted_key(), &format!("{} AND {condition}", self.collisions_of(operation)))
+    }
+
+    /// Logs a key unless a row has it.
+    fn log_gone(&self, operation: i64, key: &[String], from_where: &str) -> String {
+        let found = format!("{} AND {}", self.find(key), same(&self.key_of("r"), key));
+        let gone = format!("NOT EXISTS (SELECT 1 FROM {} AS r WHERE {found})", self.table);
+        self.log(&self.slots, &format!("{operation}, {} {from_where} AND {gone}", key.join(", ")))
+    }
+
+    fn log_row(&self, operation: &str) -> String {
+        let slots: Vec<_> = self.shape.table.columns.iter().map(|column| slot(column.id)).collect();
+        self.log(&slots, &format!("{operation}, {}", self.new_row()))
+    }
+
+    fn log(&self, slots: &[String], rest: &str) -> String {
+        let (log, id, slots) = (&self.names.log, self.id, slots.join(", "));
+        format!("INSERT INTO {log} (stamp, at, tbl, op, {slots}) SELECT random(), julianday('now'), {id}, {rest}")
+    }
+
+    /// A query, less its `SELECT`, for the row with `NEW`'s key. [`column_ids`] reads the columns' names out of it.
+    fn new_row(&self) -> String {
+        let row = format!("FROM {} AS r WHERE {}", self.table, self.find(&self.key_of("NEW")));
+        let columns = self.shape.table.columns.iter();
+        let values = columns.clone().map(|column| match column.id {
+            ROWID => format!("NEW.{}", quote(&column.name)),
+            _ => format!("(SELECT {} {row})", quote(&column.name)),
+        });
+        let nulls = columns.map(|column| format!("NULL AS {}", quote(&column.name)));
+        format!("{} FROM (SELECT {}) WHERE EXISTS (SELECT 1 {row})", join(values, ", "), join(nulls, ", "))
+    }
+
+    /// A condition on `r` that the primary key's index answers.
+    fn find(&self, key: &[String]) -> String {
+        let parts = self.shape.key.iter().zip(key);
+        join(parts.map(|((name, collation), value)| format!("r.{name} IS {value} COLLATE {collation}")), " AND ")
+    }
+
+    fn collisions_of(&self, operation: i64) -> String {
+        format!("FROM {} AS c WHERE c.tbl = {} AND c.op = {operation}", self.names.collisions, self.id)
+    }
+
+    fn noted_key(&self) -> Vec<String> {
+        self.slots.iter().map(|slot| format!("c.{slot}")).collect()
+    }
+
+    fn key_of(&self, row: &str) -> Vec<String> {
+        self.shape.key.iter().map(|(name, _)| format!("{row}.{name}")).collect()
+    }
+}
+
+/// Whether two keys are the same in a stream, where 'a' is never 'A' and 1 is not 1.0.
+fn same(left: &[String], right: &[String]) -> String {
+    let parts = left.iter().zip(right);
+    join(
+        parts.map(|(left, right)| format!("{left} IS {right} COLLATE BINARY AND typeof({left}) = typeof({right})")),
+        " AND ",
+    )
+}
+
+fn join(parts: impl Iterator<Item = String>, separator: &str) -> String {
+    parts.collect::<Vec<_>>().join(separator)
+}

@@ -1,0 +1,124 @@
+//! A table's unique indexes, as conditions that find the rows that a `REPLACE` is about to evict.
+
+use std::collections::BTreeSet;
+
+use crate::database::{Database, Outcome};
+use crate::discover::{Declared, Object};
+use crate::tokens::{self, quote};
+
+#[derive(Default)]
+pub struct Uniques {
+    /// For each index, a condition on a row of the table that holds if the row collides with `NEW`.
+    pub collisions: Vec<String>,
+    /// The quoted columns that an update must change to cause a collision.
+    pub columns: BTreeSet<String>,
+    /// The name and collation of each column of the primary key, unless that is the rowid.
+    pub primary: Vec<(String, String)>,
+}
+
+impl Uniques {
+    pub fn read(database: &Database, table: &str, columns: &[Declared], objects: &[Object]) -> Outcome<Self> {
+        let mut uniques = Self::default();
+        let indexes = "SELECT name, origin = 'pk' FROM pragma_index_list(?, 'main') WHERE \"unique\" ORDER BY name";
+        let terms = "SELECT name, coll FROM pragma_index_xinfo(?, 'main') WHERE key ORDER BY seqno";
+        for (index, primary) in database.rows(indexes, [table], |row| <(String, bool)>::try_from(row))? {
+            let terms = database.rows(terms, [&index], |row| <(Option<String>, String)>::try_from(row))?;
+            let sql = objects.iter().find(|object| object.kind == "index" && object.name == index);
+            uniques.add(&terms, sql.map_or("", |object| &object.sql), columns);
+            if primary {
+                uniques.primary = terms.into_iter().filter_map(|(name, collation)| Some((name?, collation))).collect();
+            }
+        }
+        Ok(uniques)
+    }
+
+    pub fn add_rowid(&mut self, name: &str) {
+        self.collisions.push(format!("{0} = NEW.{0}", quote(name)));
+        self.columns.insert(quote(name));
+    }
+
+    /// Each condition repeats its index's expressions, collations and filter, so that SQLite answers from the index.
+    fn add(&mut self, terms: &[(Option<String>, String)], sql: &str, columns: &[Declared]) {
+        let tokens = tokens::split(sql);
+        let (expressions, filter) = parts(&tokens);
+        let mut used = BTreeSet::new();
+        let filter = filter.map(|filter| format!("({})", rewrite(filter, columns, &mut used)));
+        let mut conditions = Vec::new();
+        for (place, (name, collation)) in terms.iter().enumerate() {
+            let (old, new) = match columns.iter().position(|column| Some(&column.name) == name.as_ref()) {
+                Some(column) => {
+                    used.insert(column);
+                    (quote(&columns[column].name), new_value(&columns[column]))
+                }
+                None => {
+                    let expression = rewrite(expressions[place], columns, &mut used);
+                    let named = |at: &usize| format!(", {} AS {}", new_value(&columns[*at]), quote(&columns[*at].name));
+                    let row: String = used.iter().map(named).collect();
+                    // The filter may be all that keeps the expression from failing on this row.
+                    let filter = filter.as_deref().unwrap_or("1");
+                    (format!("({expression})"), format!("(SELECT {expression} FROM (SELECT 1{row}) WHERE {filter})"))
+                }
+            };
+            conditions.push(format!("{old} = {new} COLLATE {}", quote(collation)));
+        }
+        self.collisions.push(filter.into_iter().chain(conditions).collect::<Vec<_>>().join(" AND "));
+        // Before an update, SQLite works out generated columns from only those columns that the trigger names.
+        if used.iter().any(|at| columns[*at].generated) {
+            used.extend(0..columns.len());
+        }
+        self.columns.extend(used.into_iter().map(|at| quote(&columns[at].name)));
+    }
+}
+
+/// `REPLACE` puts the default in place of a forbidden NULL, after the triggers that run before the write.
+fn new_value(column: &Declared) -> String {
+    let new = format!("NEW.{}", quote(&column.name));
+    let Some(default) = column.default.as_deref().filter(|_| column.not_null) else { return new };
+    let keywords = ["NULL", "TRUE", "FALSE", "CURRENT_DATE", "CURRENT_TIME", "CURRENT_TIMESTAMP"];
+    let tokens = tokens::split(default);
+    let word = match tokens[..] {
+        [word] if !keywords.iter().any(|keyword| word.eq_ignore_ascii_case(keyword)) => tokens::identifier(word),
+        _ => None,
+    };
+    format!("coalesce({new}, {})", word.map_or_else(|| tokens.join(" "), |word| tokens::literal(&word)))
+}
+
+/// The terms and the filter of a `CREATE INDEX`.
+fn parts<'a>(tokens: &'a [&'a str]) -> (Vec<&'a [&'a str]>, Option<&'a [&'a str]>) {
+    let (mut terms, mut depth, mut start) = (Vec::new(), 0, 0);
+    for (at, token) in tokens.iter().enumerate() {
+        if depth == 1 && matches!(*token, "," | ")") {
+            let ordered = ["ASC", "DESC"].iter().any(|order| tokens[at - 1].eq_ignore_ascii_case(order));
+            terms.push(&tokens[start..at - usize::from(ordered)]);
+        }
+        match (*token, depth) {
+            (")", 1) => return (terms, tokens.get(at + 2..)),
+            ("(", 0) | (",", 1) => (start, depth) = (at + 1, 1),
+            ("(", _) => depth += 1,
+            (")", _) => depth -= 1,
+            _ => {}
+        }
+    }
+    (terms, None)
+}
+
+/// An expression as a trigger can hold it: with no table names, and no strings in double quotes, which some builds of
+/// SQLite accept only in old schemas. Notes the columns that it uses.
+fn rewrite(expression: &[&str], columns: &[Declared], used: &mut BTreeSet<usize>) -> String {
+    let mut out: Vec<String> = Vec::new();
+    for (at, &token) in expression.iter().enumerate() {
+        let next = expression.get(at + 1).copied();
+        if token == "." || next == Some(".") {
+            continue;
+        }
+        let is_value = next != Some("(") && !out.last().is_some_and(|last| last.eq_ignore_ascii_case("COLLATE"));
+        let name = tokens::identifier(token).filter(|_| is_value);
+        let column = name.as_ref().and_then(|name| columns.iter().position(|it| it.name.eq_ignore_ascii_case(name)));
+        used.extend(column);
+        out.push(match name {
+            Some(name) if column.is_none() && token.starts_with('"') => tokens::literal(&name),
+            _ => token.to_owned(),
+        });
+    }
+    out.join(" ")
+}
