@@ -1,5 +1,8 @@
 //! A thin client for what tokio-postgres cannot do: replication, and rows read in place from one large buffer.
 
+#[cfg(test)]
+mod tests;
+
 use std::io;
 use std::ops::Range;
 

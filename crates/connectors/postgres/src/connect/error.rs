@@ -31,6 +31,9 @@ pub(crate) fn server_error(sqlstate: &str, message: &str) -> Error {
         (_, "25006") => failed("point the url at the primary, as a user that may write"),
         (_, "53100") => failed("free some space on the database server's disk. Nothing is lost"),
         (_, "53300") => Error::transient(message).cure("close some connections, or raise the server's limit"),
+        (_, "53200") => {
+            Error::transient(message).cure("give the server more memory, or raise max_locks_per_transaction")
+        }
         (_, "53400") => failed("raise that limit in the server's settings"),
         (_, "08P01") => Error::failed(message),
         // Connections, deadlocks, memory, shutdowns and cancellations; an object in use, and a lock timeout.

@@ -174,17 +174,17 @@ impl Transport for UnixStream {}
 /// Tells tokio-postgres that the socket needs nothing more before the login.
 struct Negotiated;
 
-impl tokio_postgres::tls::TlsConnect<Socket> for Negotiated {
-    type Stream = Socket;
+impl<S: tokio_postgres::tls::TlsStream + Unpin> tokio_postgres::tls::TlsConnect<S> for Negotiated {
+    type Stream = S;
     type Error = Infallible;
-    type Future = Ready<Result<Socket, Infallible>>;
+    type Future = Ready<Result<S, Infallible>>;
 
-    fn connect(self, socket: Socket) -> Self::Future {
+    fn connect(self, socket: S) -> Self::Future {
         ready(Ok(socket))
     }
 }
 
-impl tokio_postgres::tls::TlsStream for Socket {
+impl tokio_postgres::tls::TlsStream for Box<dyn Transport + '_> {
     fn channel_binding(&self) -> tokio_postgres::tls::ChannelBinding {
         use tokio_postgres::tls::ChannelBinding;
         self.end_point().map_or_else(ChannelBinding::none, ChannelBinding::tls_server_end_point)

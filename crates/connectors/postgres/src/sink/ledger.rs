@@ -1,0 +1,159 @@
+//! The sink's own two tables: how far each sink has come, and which stream each table belongs to.
+//!
+//! A writer holds an advisory lock for as long as its connection lives. A new writer ends that connection and takes
+//! the lock before it reads the progress, so the old transaction is by then either committed or undone.
+
+use rowtide_core::{ColumnId, Error, Identity, Result, StreamSchema, TableName};
+use serde::{Deserialize, Serialize};
+use tokio_postgres::{Client, Statement};
+
+use crate::connect::{classify, literal};
+
+pub const SCHEMA: &str = "_rowtide";
+
+const TABLES: &str = "
+    CREATE TABLE IF NOT EXISTS _rowtide._rowtide_progress (
+        installation text, sink text, epoch bigint NOT NULL, session bigint NOT NULL, progress text,
+        PRIMARY KEY (installation, sink));
+    CREATE TABLE IF NOT EXISTS _rowtide._rowtide_tables (
+        name text PRIMARY KEY, relation regclass NOT NULL, installation text NOT NULL, sink text NOT NULL,
+        stream text NOT NULL, columns text NOT NULL, merged boolean NOT NULL, void boolean NOT NULL,
+        UNIQUE (installation, sink, stream))";
+
+const END_PREDECESSOR: &str = "
+    SELECT pg_terminate_backend(pid) FROM pg_locks
+    WHERE locktype = 'advisory' AND objsubid = 1 AND (classid::bigint << 32 | objid::bigint) = hashtextextended($1, 0)
+      AND database = (SELECT oid FROM pg_database WHERE datname = current_database())";
+
+const TAKE_OVER: &str = "
+    INSERT INTO _rowtide._rowtide_progress AS old VALUES ($1, $2, $3, txid_current(), NULL)
+    ON CONFLICT (installation, sink) DO UPDATE SET epoch = $3, session = excluded.session WHERE old.epoch <= $3
+    RETURNING session, progress";
+
+/// COMMIT is sent right behind this, so a writer that has lost its place must fail here: it divides by zero.
+const ADVANCE: &str = "
+    WITH advanced AS (UPDATE _rowtide._rowtide_progress SET progress = $2 WHERE session = $1 RETURNING 1)
+    SELECT 1 / count(*) FROM advanced";
+
+/// The right to write, until another session opens the sink.
+pub struct Lease {
+    pub session: i64,
+    /// Takes the session and the progress.
+    pub advance: Statement,
+}
+
+pub async fn open(client: &Client, identity: &Identity, epoch: u64) -> Result<(Lease, Option<String>)> {
+    let Identity { installation, name, .. } = identity;
+    let (epoch, lock) = (epoch as i64, format!("rowtide {installation} {name}"));
+    let open = async {
+        if !exists(client).await? {
+            client.batch_execute("BEGIN; SELECT pg_advisory_xact_lock(hashtextextended('rowtide', 0))").await?;
+            super::types::create_schema(client, SCHEMA).await?;
+            client.batch_execute(&format!("{TABLES}; COMMIT")).await?;
+        }
+        let newer = "SELECT FROM _rowtide._rowtide_progress WHERE (installation, sink) = ($1, $2) AND epoch > $3";
+        if client.execute(newer, &[installation, name, &epoch]).await? > 0 {
+            return Ok(None);
+        }
+        client.execute(END_PREDECESSOR, &[&lock]).await?;
+        client.execute("SELECT pg_advisory_lock(hashtextextended($1, 0))", &[&lock]).await?;
+        let Some(row) = client.query_opt(TAKE_OVER, &[installation, name, &epoch]).await? else { return Ok(None) };
+        let progress: Option<String> = row.get("progress");
+        if progress.is_none() {
+            let void = "UPDATE _rowtide._rowtide_tables SET void = true WHERE (installation, sink) = ($1, $2)";
+            client.execute(void, &[installation, name]).await?;
+        }
+        // Should a BEGIN ever fail, the statements sent behind it must not commit one by one.
+        client.batch_execute("SET default_transaction_read_only = on").await?;
+        Ok(Some((Lease { session: row.get("session"), advance: client.prepare(ADVANCE).await? }, progress)))
+    };
+    open.await.map_err(classify)?.ok_or_else(|| {
+        Error::failed("a newer Rowtide process has taken over this sink").cure(format!(
+            "run only one process with this data folder. If the folder was restored from a backup, {}",
+            reload_cure(identity)
+        ))
+    })
+}
+
+pub async fn exists(client: &Client) -> Result<bool, tokio_postgres::Error> {
+    let query = "SELECT FROM pg_tables WHERE (schemaname, tablename) = ($1, '_rowtide_tables')";
+    Ok(client.execute(query, &[&SCHEMA]).await? > 0)
+}
+
+pub fn reload_cure(Identity { installation, name, .. }: &Identity) -> String {
+    format!(
+        "load this sink's tables again: DELETE FROM _rowtide._rowtide_progress WHERE installation = {} AND sink = {}",
+        literal(installation),
+        literal(name)
+    )
+}
+
+/// One table's row in `_rowtide_tables`.
+#[derive(Clone, PartialEq)]
+pub struct Record {
+    /// The table's quoted name.
+    pub name: String,
+    /// Tells the table from a later one of the same name.
+    pub relation: u32,
+    pub owner: Owner,
+    pub columns: Vec<Held>,
+    /// The table also holds rows that Rowtide did not write.
+    pub merged: bool,
+    /// The sink's progress was deleted, so the table must be loaded again.
+    pub void: bool,
+}
+
+#[derive(Clone, PartialEq)]
+pub struct Owner {
+    pub installation: String,
+    pub sink: String,
+    pub stream: String,
+}
+
+/// A column that Rowtide writes.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Held {
+    pub id: ColumnId,
+    pub name: String,
+    pub sql_type: String,
+    /// It is text for now, because some values have other fields than its composite type.
+    pub parked: bool,
+}
+
+impl Owner {
+    pub fn new(identity: &Identity, schema: &StreamSchema) -> Self {
+        let stream = format!("{}.{}", schema.source, schema.table.quoted());
+        Self { installation: identity.installation.clone(), sink: identity.name.clone(), stream }
+    }
+}
+
+impl Record {
+    /// The records of this table and of this owner.
+    pub async fn find(client: &Client, table: &TableName, owner: &Owner) -> Result<Vec<Self>> {
+        let query = "SELECT name, relation::oid, installation, sink, stream, columns, merged, void
+            FROM _rowtide._rowtide_tables WHERE name = $1 OR (installation, sink, stream) = ($2, $3, $4)";
+        let rows = client.query(query, &[&table.quoted(), &owner.installation, &owner.sink, &owner.stream]).await;
+        let read = |row: &tokio_postgres::Row| {
+            let owner = Owner { installation: row.get(2), sink: row.get(3), stream: row.get(4) };
+            let columns = serde_json::from_str(row.get(5));
+            let columns = columns.map_err(|cause| Error::failed(format!("_rowtide_tables is damaged: {cause}")))?;
+            Ok(Self { name: row.get(0), relation: row.get(1), owner, columns, merged: row.get(6), void: row.get(7) })
+        };
+        rows.map_err(classify)?.iter().map(read).collect()
+    }
+
+    /// If another sink has claimed the table since `old` was read, the insert fails.
+    pub async fn replace(&self, client: &Client, old: &[Self]) -> Result<(), tokio_postgres::Error> {
+        if old == std::slice::from_ref(self) {
+            return Ok(());
+        }
+        for Self { name, relation, .. } in old {
+            let delete = "DELETE FROM _rowtide._rowtide_tables WHERE name = $1 AND relation::oid = $2";
+            client.execute(delete, &[name, relation]).await?;
+        }
+        let Self { name, relation, owner: Owner { installation, sink, stream }, merged, void, .. } = self;
+        let columns = serde_json::to_string(&self.columns).expect("plain data is valid JSON");
+        let insert = "INSERT INTO _rowtide._rowtide_tables VALUES ($1, $2::oid, $3, $4, $5, $6, $7, $8)";
+        client.execute(insert, &[name, relation, installation, sink, stream, &columns, merged, void]).await.map(drop)
+    }
+}

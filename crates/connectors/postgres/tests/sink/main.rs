@@ -1,0 +1,7 @@
+//! The sink against real servers.
+
+mod connections;
+mod fixture;
+mod tables;
+mod transactions;
+mod values;
