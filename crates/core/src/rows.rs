@@ -24,7 +24,11 @@ pub mod meta {
     pub const TRANSACTION: &str = "__transaction";
     pub const POSITION: &str = "__position";
     pub const BEFORE: &str = "__before";
-    pub const ALL: [&str; 7] = [TIMESTAMP, IS_DELETED, OPERATION, COMMITTED_AT, TRANSACTION, POSITION, BEFORE];
+    /// With `COPY`, the key of a table that has none: a hash of the row, and which of its equal copies this is.
+    pub const ROW_HASH: &str = "__row_hash";
+    pub const COPY: &str = "__copy";
+    pub const ALL: [&str; 9] =
+        [TIMESTAMP, IS_DELETED, OPERATION, COMMITTED_AT, TRANSACTION, POSITION, BEFORE, ROW_HASH, COPY];
 }
 
 /// A place in one source's history. Every row and every commit has its own, and a row's is its `__timestamp`.

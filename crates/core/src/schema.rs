@@ -17,6 +17,11 @@ pub struct TableId(pub u64);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ColumnId(pub u32);
 
+impl ColumnId {
+    /// The key of a stream whose table has none.
+    pub const HIDDEN_KEY: [Self; 2] = [Self(u32::MAX - 1), Self(u32::MAX)];
+}
+
 /// One version of a stream's schema.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct StreamSchema {
@@ -49,6 +54,11 @@ impl StreamSchema {
     /// Where the key columns are, in key order.
     pub fn key_indexes(&self) -> Vec<usize> {
         self.key.iter().filter_map(|id| self.index_of(*id)).collect()
+    }
+
+    /// Whether the key is the last two columns, [`meta::ROW_HASH`] and [`meta::COPY`], which the view does not show.
+    pub fn has_hidden_key(&self) -> bool {
+        self.key == ColumnId::HIDDEN_KEY
     }
 
     /// The same version with only some columns, to read no more than is needed.
@@ -108,6 +118,8 @@ pub struct Table {
     pub database: String,
     pub name: TableName,
     pub columns: Vec<Column>,
+    /// A table with no key has no updates: each is a delete, which holds the whole old row, and an insert. All chunks
+    /// of its scan share one snapshot.
     pub key: Vec<ColumnId>,
     pub types: Vec<TypeDefinition>,
     /// Whether the log may leave an untouched large value out of an update.

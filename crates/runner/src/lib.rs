@@ -1,1 +1,141 @@
-//! Supervised capture, reconcile and delivery.
+//! Runs sources and sinks: supervision, capture, reconcile and delivery. This crate knows no connector by name.
+
+mod capture;
+mod catch_up;
+mod deliver;
+mod plan;
+mod status;
+mod supervise;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+pub use capture::preview;
+use parking_lot::Mutex;
+pub use plan::{Plan, Rule, SinkPlan, SourcePlan};
+use rowtide_core::{Error, Result};
+use rowtide_store::{Store, Writer};
+pub use status::{Progress, SinkStatus, SourceStatus, State, Status, StreamStatus};
+use tokio::sync::watch;
+
+use crate::capture::SourceTask;
+use crate::deliver::SinkTask;
+use crate::supervise::Supervised;
+
+/// The sources and sinks of one data folder. A new runner runs nothing, and serves the commands that work offline.
+///
+/// It needs a multi-thread Tokio runtime.
+pub struct Runner {
+    shared: Arc<Shared>,
+    running: Mutex<Running>,
+    /// Starting and stopping take turns.
+    changing: tokio::sync::Mutex<()>,
+}
+
+/// What all tasks share.
+struct Shared {
+    store: Arc<Store>,
+    /// Fires after every commit and every change of a task's health.
+    changed: watch::Sender<()>,
+    /// The sources that sinks read from.
+    sources: Mutex<Vec<String>>,
+}
+
+#[derive(Default)]
+struct Running {
+    sources: BTreeMap<String, Supervised<SourceTask>>,
+    sinks: BTreeMap<String, Supervised<SinkTask>>,
+}
+
+impl Runner {
+    pub fn new(store: Arc<Store>) -> Self {
+        let shared = Arc::new(Shared { store, changed: watch::Sender::new(()), sources: Mutex::default() });
+        Self { shared, running: Mutex::default(), changing: tokio::sync::Mutex::default() }
+    }
+
+    pub fn store(&self) -> &Arc<Store> {
+        &self.shared.store
+    }
+
+    pub fn is_capturing(&self, source: &str) -> bool {
+        self.running.lock().sources.contains_key(source)
+    }
+
+    /// Runs what the plan names and stops the rest. A task whose `settings` have not changed is left alone.
+    pub async fn apply(&self, plan: &Plan) -> Result<()> {
+        let _turn = self.changing.lock().await;
+        let epoch = self.store().next_epoch()?;
+        let (sources, sinks): (Vec<_>, Vec<_>) = {
+            let running = &mut *self.running.lock();
+            let source_stays = |task: &SourceTask| plan.sources.iter().any(|wanted| wanted.is_same(&task.plan));
+            let sink_stays = |task: &SinkTask| plan.sinks.iter().any(|wanted| wanted.is_same(&task.plan));
+            (
+                running.sources.extract_if(.., |_, running| !source_stays(&running.task)).collect(),
+                running.sinks.extract_if(.., |_, running| !sink_stays(&running.task)).collect(),
+            )
+        };
+        stop(sources, sinks).await;
+        *self.shared.sources.lock() = plan.sources.iter().map(|source| source.name.clone()).collect();
+        let running = &mut *self.running.lock();
+        for source in &plan.sources {
+            let start = || Supervised::start(SourceTask::new(&self.shared, source.clone(), epoch));
+            running.sources.entry(source.name.clone()).or_insert_with(start);
+        }
+        for sink in &plan.sinks {
+            let start = || Supervised::start(SinkTask::new(&self.shared, sink.clone(), epoch));
+            running.sinks.entry(sink.name.clone()).or_insert_with(start);
+        }
+        Ok(())
+    }
+
+    /// Stops everything at a point from which the next run goes on.
+    pub async fn shutdown(&self) {
+        let _turn = self.changing.lock().await;
+        let Running { sources, sinks } = std::mem::take(&mut *self.running.lock());
+        stop(sources.into_iter().collect(), sinks.into_iter().collect()).await;
+    }
+
+    /// Schedules a reconcile of the source's streams that `selected` picks by name, and returns those names.
+    ///
+    /// With `accept`, the source's position is forgotten and all its streams are reconciled with whichever server
+    /// answers next.
+    pub async fn backfill(&self, source: &str, selected: impl Fn(&str) -> bool, accept: bool) -> Result<Vec<String>> {
+        self.edit(source, |writer| Ok(capture::request_rescan(writer, selected, accept))).await
+    }
+
+    /// Commits a change to a source's log, pausing its capture if it is running.
+    async fn edit<T>(&self, source: &str, change: impl FnOnce(&mut Writer) -> Result<T>) -> Result<T> {
+        let _turn = self.changing.lock().await;
+        if !self.store().sources()?.iter().any(|known| known == source) {
+            return Err(Error::usage(format!("nothing has been captured from {source} yet")).cure("rowtide run"));
+        }
+        let epoch = self.store().next_epoch()?;
+        let paused = self.running.lock().sources.remove(source);
+        let plan = match paused {
+            Some(running) => Some(running.stop().await.plan.clone()),
+            None => None,
+        };
+        let outcome = tokio::task::block_in_place(|| {
+            let mut writer = Writer::open(&self.store().log(source)?, epoch)?;
+            let value = change(&mut writer)?;
+            writer.commit().map(|_| value)
+        });
+        if let Some(plan) = plan {
+            let resumed = Supervised::start(SourceTask::new(&self.shared, plan, epoch));
+            self.running.lock().sources.insert(source.into(), resumed);
+        }
+        self.shared.changed.send_replace(());
+        outcome
+    }
+}
+
+async fn stop(sources: Vec<(String, Supervised<SourceTask>)>, sinks: Vec<(String, Supervised<SinkTask>)>) {
+    sources.iter().for_each(|(_, running)| running.signal());
+    sinks.iter().for_each(|(_, running)| running.signal());
+    for (_, running) in sources {
+        running.stop().await;
+    }
+    for (_, running) in sinks {
+        running.stop().await;
+    }
+}

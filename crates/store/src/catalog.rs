@@ -121,8 +121,8 @@ impl Stream {
 /// How the config's column rule was bound to a table, so that it can follow renames.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct AppliedRule {
-    /// The stream name that the rule is under in the config.
-    pub name: Option<String>,
+    /// The stream names that the rules are under in the config: the table's own, and those it had before.
+    pub names: Vec<String>,
     /// The source columns that each name in the rule has meant.
     pub bindings: BTreeMap<String, Vec<ColumnId>>,
     /// The source columns that are hashed.
@@ -142,6 +142,12 @@ pub struct Rescan {
     pub cursor: Option<Key>,
     pub rows_read: u64,
     pub estimated_rows: u64,
+}
+
+impl Rescan {
+    pub fn new(reason: Option<String>) -> Self {
+        Self { reason, since: None, cursor: None, rows_read: 0, estimated_rows: 0 }
+    }
 }
 
 /// A commit.

@@ -53,7 +53,10 @@ impl Index {
         };
         let (keyspace, mark) = open().map_err(|error| failed(&self.dir, error))?;
         let (database, dir) = (self.database.clone(), self.dir.clone());
-        Ok((StreamIndex { database, keyspace, dir, pending: Default::default(), pending_bytes: 0 }, mark))
+        Ok((
+            StreamIndex { database, keyspace, dir, pending: Default::default(), pending_bytes: 0, is_used: true },
+            mark,
+        ))
     }
 }
 
@@ -64,6 +67,8 @@ pub struct StreamIndex {
     /// `None` is a removal.
     pending: foldhash::HashMap<[u8; 16], Option<IndexedRow>>,
     pending_bytes: usize,
+    /// Rows have gone by since the last commit, whether or not they changed anything here.
+    is_used: bool,
 }
 
 impl StreamIndex {
@@ -75,7 +80,8 @@ impl StreamIndex {
         }
     }
 
-    pub fn contains(&self, key: &Key) -> Result<bool> {
+    pub fn contains(&mut self, key: &Key) -> Result<bool> {
+        self.is_used = true;
         let hash = hash(key);
         match self.pending.get(&hash) {
             Some(row) => Ok(row.is_some()),
@@ -85,6 +91,7 @@ impl StreamIndex {
 
     /// Stores or removes a key's row.
     pub fn set(&mut self, key: &Key, row: Option<IndexedRow>) -> Result<()> {
+        self.is_used = true;
         self.pending_bytes += 100 + row.as_ref().map_or(0, |row| row.0.len());
         self.pending.insert(hash(key), row);
         if self.pending_bytes > PENDING_BYTES { self.write(None) } else { Ok(()) }
@@ -92,7 +99,7 @@ impl StreamIndex {
 
     /// Records that the index now reflects a durable commit.
     pub fn commit(&mut self, offset: Offset) -> Result<()> {
-        self.write(Some(offset))
+        if std::mem::take(&mut self.is_used) { self.write(Some(offset)) } else { Ok(()) }
     }
 
     fn write(&mut self, mark: Option<Offset>) -> Result<()> {
@@ -125,6 +132,11 @@ impl IndexedRow {
             bytes.extend_from_slice(value);
         }
         Self(bytes.into())
+    }
+
+    /// In bytes.
+    pub fn size(&self) -> usize {
+        self.0.len()
     }
 
     pub fn offset(&self) -> Offset {

@@ -244,6 +244,6 @@ fn the_index_forgets_what_the_log_does_not_hold() {
     let index = Index::open(dir.path()).unwrap();
     let (part, mark) = index.stream(ID, Offset(6)).unwrap();
     assert_eq!((mark, part.get(&key).unwrap().unwrap().value(ColumnId(2))), (Offset(6), Some(&b"bc"[..])));
-    let (part, mark) = index.stream(ID, Offset(5)).unwrap();
+    let (mut part, mark) = index.stream(ID, Offset(5)).unwrap();
     assert_eq!((mark, part.contains(&key).unwrap()), (Offset(0), false));
 }

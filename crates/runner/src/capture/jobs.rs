@@ -1,0 +1,235 @@
+//! The tasks that read a table while capture goes on: backfill, reconcile, and fetching queued keys.
+//!
+//! Every chunk reaches the log through a fence, so a scan slows down by itself whenever capture falls behind.
+
+use std::collections::VecDeque;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use rowtide_core::{Error, Offset, Result, Rows, Scan, StreamId, now_micros};
+use rowtide_store::{Diff, Log, Spool, Stream};
+use tokio::sync::{Semaphore, watch};
+use tokio::task::{AbortHandle, block_in_place};
+use tokio::time::Instant;
+
+use super::scans::Scanned;
+use super::{Capture, Gauges, Remote, SourceTask, shape};
+use crate::supervise::Health;
+use crate::{Progress, SourcePlan};
+
+const SCAN_CONNECTIONS: usize = 2;
+/// Enough for the source to read the next chunk while the last is being stored.
+const CHUNKS_IN_FLIGHT: usize = 2;
+const KEYS_PER_FETCH: usize = 2000;
+
+/// What one session's jobs share.
+pub struct Context {
+    pub gauges: Arc<Mutex<Gauges>>,
+    pub spools: PathBuf,
+    plan: SourcePlan,
+    remote: Remote,
+    scans: Semaphore,
+    /// Apart from `scans`, so that a long backfill does not keep other streams waiting for a few rows.
+    fetches: Semaphore,
+    tickets: AtomicU64,
+    /// When the rows taken so far are paid for, under `max_rate`.
+    paid_until: Mutex<Instant>,
+}
+
+impl Context {
+    pub fn new(task: &SourceTask, log: &Log, remote: Remote) -> Self {
+        Self {
+            gauges: task.gauges.clone(),
+            spools: log.dir().join("scans"),
+            plan: task.plan.clone(),
+            remote,
+            scans: Semaphore::new(SCAN_CONNECTIONS),
+            fetches: Semaphore::new(1),
+            tickets: AtomicU64::new(0),
+            paid_until: Mutex::new(Instant::now()),
+        }
+    }
+
+    /// Waits as long as `max_rate` asks for after these rows.
+    pub async fn pace(&self, rows: usize) {
+        let Some(rate) = self.plan.max_rate.filter(|_| rows > 0) else { return };
+        let until = {
+            let mut paid_until = self.paid_until.lock();
+            *paid_until = Instant::now().max(*paid_until) + Duration::from_secs_f64(rows as f64 / rate.get() as f64);
+            *paid_until
+        };
+        tokio::time::sleep_until(until).await;
+    }
+}
+
+/// A running job. Dropping it cancels it.
+pub struct Job {
+    pub ticket: u64,
+    task: AbortHandle,
+}
+
+#[derive(Clone, Copy)]
+pub enum Purpose {
+    Scan,
+    Fetch,
+}
+
+impl Job {
+    pub fn start(context: &Arc<Context>, stream: &Stream, purpose: Purpose) -> Self {
+        let ticket = context.tickets.fetch_add(1, Ordering::Relaxed);
+        let worker = Worker { context: context.clone(), id: stream.id(), ticket };
+        Self { ticket, task: tokio::spawn(worker.run(stream.name(), purpose)).abort_handle() }
+    }
+}
+
+impl Drop for Job {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+pub fn spool_name((stream, since): (StreamId, Offset)) -> String {
+    format!("{}-{since}", stream.0)
+}
+
+#[derive(Clone)]
+struct Worker {
+    context: Arc<Context>,
+    id: StreamId,
+    ticket: u64,
+}
+
+impl Worker {
+    /// Tries until the capture loop, which knows when the work is done, cancels it.
+    async fn run(self, name: String, purpose: Purpose) {
+        let health = Arc::new(Health::new(name, &watch::Sender::new(())));
+        loop {
+            let (worker, its_health) = (self.clone(), health.clone());
+            let mut attempt = tokio::task::JoinSet::new();
+            attempt.spawn(async move {
+                match purpose {
+                    Purpose::Scan => worker.scan(&its_health).await,
+                    Purpose::Fetch => worker.fetch(&its_health).await,
+                }
+            });
+            let outcome = attempt.join_next().await.expect("it was spawned");
+            let pause = match outcome.unwrap_or_else(|_| Err(Error::failed("an internal error ended the scan"))) {
+                Ok(()) => Duration::from_millis(20),
+                Err(error) => health.fail(error),
+            };
+            if let Some(fault) = health.lasting_fault() {
+                self.call(false, |capture, id| capture.set_stopped(id, Some(fault))).await;
+            }
+            tokio::time::sleep(pause).await;
+        }
+    }
+
+    /// Returns early if the table has changed, to be called again.
+    async fn scan(&self, health: &Health) -> Result<()> {
+        let _connection = self.context.scans.acquire().await;
+        let Some(Some(stream)) = self.call(true, Capture::begin_scan).await else { return Ok(()) };
+        let mut scan = self.context.plan.connector.open_scan(&stream.table).await?;
+        let state = stream.scan.as_ref().expect("it has begun");
+        match (&state.reason, state.since) {
+            (Some(_), Some(since)) if !stream.schema().has_hidden_key() => {
+                self.reconcile(&stream, since, scan.as_mut(), health).await
+            }
+            _ => self.backfill(&stream, scan.as_mut(), health).await,
+        }
+    }
+
+    async fn backfill(&self, stream: &Stream, scan: &mut dyn Scan, health: &Health) -> Result<()> {
+        let mut cursor = stream.scan.as_ref().and_then(|state| state.cursor.clone());
+        let mut in_flight = VecDeque::new();
+        while let Some(chunk) = scan.next(cursor.as_ref()).await? {
+            let chunk = Scanned::new(&self.context.plan, stream, chunk);
+            let rows = chunk.rows.len();
+            cursor.clone_from(&chunk.cursor);
+            self.is_working(health).await;
+            in_flight.push_back(self.call(false, |capture, id| capture.append_chunk(id, chunk)));
+            if cursor.is_none() {
+                break;
+            }
+            if in_flight.len() > CHUNKS_IN_FLIGHT {
+                in_flight.pop_front().expect("it is not empty").await;
+            }
+            self.context.pace(rows).await;
+        }
+        for stored in in_flight {
+            stored.await;
+        }
+        Ok(())
+    }
+
+    async fn reconcile(&self, stream: &Stream, since: Offset, scan: &mut dyn Scan, health: &Health) -> Result<()> {
+        let dir = self.context.spools.join(spool_name((self.id, since)));
+        let mut spool = block_in_place(|| Spool::open(&dir, stream))?;
+        let (mut cursor, mut is_read) =
+            spool.cursor().map_or((None, false), |cursor| (cursor.clone(), cursor.is_none()));
+        while !is_read {
+            let Some(chunk) = scan.next(cursor.as_ref()).await? else { return Ok(()) };
+            let Scanned { rows, cursor: next, estimated_rows, .. } = Scanned::new(&self.context.plan, stream, chunk);
+            let count = rows.len();
+            (is_read, cursor) = (next.is_none(), next);
+            block_in_place(|| spool.append(rows, (is_read || !shape::hides_key(stream)).then_some(cursor.as_ref())))?;
+            self.context.gauges.lock().scans.insert(self.id, Progress { rows_read: spool.rows_read(), estimated_rows });
+            self.is_working(health).await;
+            self.context.pace(count).await;
+        }
+        let Some(head) = self.call(true, |capture, id| Ok(capture.begin_comparison(id))).await else { return Ok(()) };
+        let diff = block_in_place(|| Diff::new(&head, &spool, since))?;
+        tracing::info!("{}: {} of {} rows differed", stream.name(), diff.len(), spool.rows_read());
+        // Deletes go first: a sink may take a respelled key for the one that it replaces.
+        let deletes = diff.viewed(false).map(|rows| rows.and_then(|rows| rows.to_deletes(&rows.schema, now_micros())));
+        let mut differences = deletes.chain(diff.scanned(true));
+        while let Some(rows) = block_in_place(|| differences.next()) {
+            let rows: Rows = rows?;
+            if self.call(false, |capture, _| capture.append_untouched(rows)).await.is_none() {
+                return Ok(());
+            }
+        }
+        self.call(false, Capture::finish_scan).await;
+        Ok(())
+    }
+
+    async fn fetch(&self, health: &Health) -> Result<()> {
+        let _connection = self.context.fetches.acquire().await;
+        let mut scan = None;
+        loop {
+            let next = self.call(scan.is_none(), |capture, id| capture.next_fetch(id, KEYS_PER_FETCH)).await;
+            let Some((stream, mut wanted)) = next.filter(|(_, wanted)| !wanted.is_empty()) else { return Ok(()) };
+            let (described, scan) = match &mut scan {
+                Some(open) => open,
+                none => none.insert((stream.clone(), self.context.plan.connector.open_scan(&stream.table).await?)),
+            };
+            let keys: Vec<_> = wanted.iter().map(|wanted| wanted.source_key.clone()).collect();
+            let Some(chunk) = scan.fetch(&keys).await? else { return Ok(()) };
+            wanted.truncate(chunk.keys_read);
+            let chunk = Scanned::new(&self.context.plan, described, chunk);
+            self.is_working(health).await;
+            self.call(false, |capture, id| capture.append_fetched(id, wanted, chunk)).await;
+        }
+    }
+
+    async fn is_working(&self, health: &Health) {
+        if health.fault().is_some() {
+            health.recover();
+            self.call(false, |capture, id| capture.set_stopped(id, None)).await;
+        }
+    }
+
+    /// `None` if this job or the session has been ended.
+    fn call<T: Send + 'static, F: FnOnce(&mut Capture, StreamId) -> Result<T> + Send + 'static>(
+        &self,
+        tables: bool,
+        work: F,
+    ) -> impl Future<Output = Option<T>> + Send + use<T, F> {
+        let (id, ticket) = (self.id, self.ticket);
+        let guarded = move |capture: &mut Capture| capture.is_wanted(id, ticket).then(|| work(capture, id)).transpose();
+        let result = self.context.remote.call(tables, guarded);
+        async { result.await.flatten() }
+    }
+}

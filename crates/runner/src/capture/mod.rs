@@ -1,0 +1,222 @@
+//! The capture loop: one source into one log.
+//!
+//! Rows, the catalog and the source's position become durable in one commit, and only then is the source
+//! acknowledged. A crash before the sync leaves nothing visible, and the source sends the same changes again. A crash
+//! after it resumes from the stored position, whether or not the ack arrived.
+//!
+//! The loop is the log's only writer. Scans run beside it and reach the log through a [`Remote`].
+
+mod append;
+mod copies;
+mod fill;
+mod jobs;
+mod recent;
+mod remote;
+mod scans;
+mod shape;
+mod tables;
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+pub use remote::Remote;
+use rowtide_core::{
+    Error, ErrorKind, Event, Position, Result, Resume, Source, StreamId, TableId, TableName, failpoint, now_micros,
+};
+use rowtide_store::{AppliedRule, Durable, Index, Log, Writer};
+pub use scans::request_rescan;
+pub use shape::preview;
+use tokio_util::sync::CancellationToken;
+
+use crate::supervise::{Health, Task};
+use crate::{Progress, Shared, SourcePlan};
+
+/// How long a source gets to end its session politely.
+const CLOSING_TIME: Duration = Duration::from_secs(2);
+
+pub struct SourceTask {
+    pub plan: SourcePlan,
+    pub gauges: Arc<Mutex<Gauges>>,
+    shared: Arc<Shared>,
+    epoch: u64,
+    health: Health,
+    remote: Mutex<Option<Remote>>,
+}
+
+#[derive(Clone, Default)]
+pub struct Gauges {
+    pub lag_micros: i64,
+    pub retained_bytes: Option<u64>,
+    pub scans: HashMap<StreamId, Progress>,
+}
+
+/// One session's state. All of it can be rebuilt from the log.
+pub struct Capture {
+    plan: SourcePlan,
+    writer: Writer,
+    log: Arc<Log>,
+    jobs: Arc<jobs::Context>,
+    /// Where each table's changes go.
+    routes: HashMap<TableId, StreamId>,
+    /// The rules that each table has been under, by whatever name.
+    rules: HashMap<TableId, AppliedRule>,
+    /// Tables refused in an earlier session that the source has not mentioned in this one.
+    unconfirmed: HashSet<TableName>,
+    live: HashMap<StreamId, Live>,
+    /// Opened when a stream first needs it.
+    index: Option<Index>,
+    /// Some stream may need a scan or a fetch that is not running.
+    untended: bool,
+    /// When the newest change since the last commit was committed at the source.
+    newest_change: Option<i64>,
+}
+
+/// What a session keeps about one stream.
+#[derive(Default)]
+struct Live {
+    fill: Option<fill::Fill>,
+    copies: Option<copies::Copies>,
+    /// Present while a scan needs to know which keys have changed.
+    recent: Option<recent::Recent>,
+    scan: Option<jobs::Job>,
+    fetch: Option<jobs::Job>,
+}
+
+impl SourceTask {
+    pub fn new(shared: &Arc<Shared>, plan: SourcePlan, epoch: u64) -> Self {
+        let health = Health::new(format!("source {}", plan.name), &shared.changed);
+        Self { plan, gauges: Arc::default(), shared: shared.clone(), epoch, health, remote: Mutex::default() }
+    }
+
+    /// The way into the session, while there is one.
+    pub fn remote(&self) -> Option<Remote> {
+        self.remote.lock().clone().filter(Remote::is_open)
+    }
+
+    async fn open(&self) -> Result<(Capture, remote::Calls, Box<dyn Source>)> {
+        let log = self.shared.store.log(&self.plan.name)?;
+        let (remote, calls, fences) = Remote::new();
+        let mut capture = Capture {
+            plan: self.plan.clone(),
+            writer: Writer::open(&log, self.epoch)?,
+            jobs: Arc::new(jobs::Context::new(self, &log, remote.clone())),
+            log,
+            routes: HashMap::new(),
+            rules: HashMap::new(),
+            unconfirmed: HashSet::new(),
+            live: HashMap::new(),
+            index: None,
+            untended: true,
+            newest_change: None,
+        };
+        capture.check_rules_match().await?;
+        let tables = capture.resume_tables()?;
+        let resume = Resume { position: capture.writer.position().cloned(), tables, fences };
+        let source = self.plan.connector.open_source(resume).await?;
+        drop(remote.call(true, Capture::confirm_tables));
+        *self.remote.lock() = Some(remote);
+        self.shared.changed.send_replace(());
+        Ok((capture, calls, source))
+    }
+
+    async fn pump(
+        &self,
+        capture: &mut Capture,
+        calls: &remote::Calls,
+        source: &mut dyn Source,
+        events: Vec<Event>,
+    ) -> Result<()> {
+        let (mut rows, mut events) = (0, events.into_iter().peekable());
+        while let Some(event) = events.next() {
+            match event {
+                Event::Table { table, rescan } => capture.announce(table, rescan)?,
+                Event::Refused { name, error } => capture.refuse(name, error),
+                Event::Gone(name) => capture.forget(&name),
+                Event::Rescan { table, reason } => {
+                    capture.routes.get(&table).copied().into_iter().for_each(|id| capture.rescan(id, &reason));
+                }
+                Event::Changes(changes) => rows += capture.append_changes(changes)?,
+                Event::Truncate { table, transaction } => capture.truncate(table, &transaction)?,
+                Event::Commit(position) => {
+                    capture.writer.set_position(Some(position));
+                    acknowledge(source, &self.commit(capture)?).await?;
+                }
+                Event::Fence(id) => {
+                    let mut replies = vec![calls.run(id, capture)?];
+                    while let Some(Event::Fence(id)) = events.next_if(|event| matches!(event, Event::Fence(_))) {
+                        replies.push(calls.run(id, capture)?);
+                    }
+                    if capture.writer.has_changes() {
+                        self.commit(capture)?;
+                    }
+                    capture.tend();
+                    self.health.recover();
+                    replies.into_iter().for_each(|reply| reply());
+                }
+                Event::Retained(bytes) => self.gauges.lock().retained_bytes = Some(bytes),
+            }
+        }
+        capture.jobs.pace(rows).await;
+        Ok(())
+    }
+
+    fn commit(&self, capture: &mut Capture) -> Result<Durable<Option<Position>>> {
+        let durable = capture.writer.commit()?;
+        self.shared.changed.send_replace(());
+        self.gauges.lock().lag_micros = capture.newest_change.take().map_or(0, |time| (now_micros() - time).max(0));
+        let offset = capture.writer.offset();
+        for live in capture.live.values_mut() {
+            live.fill.iter_mut().try_for_each(|fill| fill.commit(offset))?;
+            live.copies.iter_mut().try_for_each(|copies| copies.commit(offset))?;
+        }
+        capture.tend();
+        Ok(durable)
+    }
+}
+
+impl Task for SourceTask {
+    fn health(&self) -> &Health {
+        &self.health
+    }
+
+    async fn session(&self, stop: &CancellationToken) -> Result<()> {
+        let Some(opened) = stop.run_until_cancelled(self.open()).await else { return Ok(()) };
+        let (mut capture, calls, mut source) = opened?;
+        let pumping = async {
+            loop {
+                let events = source.read().await?;
+                self.pump(&mut capture, &calls, source.as_mut(), events).await?;
+                tokio::task::yield_now().await;
+            }
+        };
+        stop.run_until_cancelled(pumping).await.unwrap_or(Result::<()>::Ok(()))?;
+        let closing = Instant::now() + CLOSING_TIME;
+        if let Ok(Err(error)) = tokio::time::timeout_at(closing.into(), source.close()).await {
+            tracing::debug!("{}: {error}", self.health.label());
+        }
+        Ok(())
+    }
+
+    fn ended(&self, fault: Option<&Error>) -> Result<()> {
+        let stopped = fault.filter(|fault| fault.kind == ErrorKind::Attention);
+        let log = self.shared.store.log(&self.plan.name)?;
+        let mut writer = Writer::open(&log, self.epoch)?;
+        if stopped.is_some() && writer.catalog().stopped.as_ref() != stopped {
+            writer.source_mut().stopped = stopped.cloned();
+        } else if fault.is_some() {
+            return Ok(());
+        }
+        // After a clean stop this commit is empty. It lets recovery tell damage to the one before from a torn write.
+        writer.commit().map(drop)
+    }
+}
+
+async fn acknowledge(source: &mut dyn Source, durable: &Durable<Option<Position>>) -> Result<()> {
+    failpoint::reach("before_ack")?;
+    if let Some(position) = durable.get() {
+        source.ack(position).await?;
+    }
+    failpoint::reach("after_ack")
+}

@@ -1,0 +1,164 @@
+//! From a table's columns to a stream's: selection, hashing and the hidden key. It all happens before any write.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Int64Array, StringBuilder};
+use aws_lc_rs::{digest, hmac};
+use rowtide_core::text::Cells;
+use rowtide_core::{Column, ColumnId, Error, Offset, Result, StreamId, StreamSchema, Table, ValueType, meta};
+use rowtide_store::{AppliedRule, Stream};
+
+use crate::{Rule, SourcePlan};
+
+/// A table under its rules.
+pub struct Shape {
+    /// For each of the table's columns, the stream's, still with the source's id.
+    pub columns: Vec<Option<Column>>,
+    pub rule: AppliedRule,
+}
+
+/// The stream that a table would give on first sight, or why it would give none.
+pub fn preview(plan: &SourcePlan, table: &Table) -> Result<StreamSchema> {
+    let shape = Shape::bind(plan, table, &AppliedRule::default())?;
+    shape.check(table)?;
+    Ok(shape.schema(plan, table, StreamId(0), Offset::default()))
+}
+
+impl Shape {
+    /// `earlier` is how rules were last bound to this table. Fails if a rule names a column that it has never had.
+    pub fn bind(plan: &SourcePlan, table: &Table, earlier: &AppliedRule) -> Result<Self> {
+        let own_name = format!("{}.{}", plan.name, table.name);
+        let applies = |(name, _): &(&String, &Rule)| **name == own_name || earlier.names.contains(name);
+        let mut applied = AppliedRule::default();
+        let mut kept = vec![true; table.columns.len()];
+        for (rule_name, rule) in plan.rules.iter().filter(applies) {
+            applied.names.push(rule_name.clone());
+            let mut resolve = |names: &[String]| -> Result<Vec<ColumnId>> {
+                let mut all = Vec::new();
+                for name in names {
+                    let mut ids = earlier.bindings.get(name).cloned().unwrap_or_default();
+                    let named = table.columns.iter().find(|column| column.name == *name).map(|column| column.id);
+                    ids.extend(named.filter(|id| !ids.contains(id)));
+                    if ids.is_empty() {
+                        return Err(unknown_column(rule_name, name, table));
+                    }
+                    all.extend(&ids);
+                    applied.bindings.insert(name.clone(), ids);
+                }
+                Ok(all)
+            };
+            let selected = rule.columns.as_deref().map(&mut resolve).transpose()?;
+            let (excluded, hashed) = (resolve(&rule.exclude_columns)?, resolve(&rule.hash_columns)?);
+            for (column, kept) in table.columns.iter().zip(&mut kept) {
+                *kept &= !excluded.contains(&column.id) && selected.as_ref().is_none_or(|ids| ids.contains(&column.id));
+            }
+            applied.hashed.extend(hashed);
+        }
+        applied.hash_check =
+            (!applied.hashed.is_empty()).then(|| hex::encode(&hmac::sign(&key(plan), b"\0").as_ref()[..8]));
+        let column = |column: &Column| match applied.hashed.contains(&column.id) {
+            true => Column::new(column.id.0, &column.name, ValueType::Text, "text"),
+            false => column.clone(),
+        };
+        let columns = table.columns.iter().zip(kept).map(|(own, kept)| kept.then(|| column(own))).collect();
+        Ok(Self { columns, rule: applied })
+    }
+
+    /// Whether a stream of this shape can exist.
+    pub fn check(&self, table: &Table) -> Result<()> {
+        if let Some(index) = table.key_indexes().into_iter().find(|index| self.columns[*index].is_none()) {
+            let name = &table.columns[index].name;
+            return Err(Error::attention(format!("the key column {name:?} is left out by a rule"))
+                .cure("keep it, or list it under hash_columns to hide its values"));
+        }
+        if let Some(column) = self.columns.iter().flatten().find(|column| meta::ALL.contains(&column.name.as_str())) {
+            return Err(Error::attention(format!("the column {:?} has a name that the changelog uses", column.name))
+                .cure("rename it, or list it under exclude_columns"));
+        }
+        if self.columns.iter().all(Option::is_none) {
+            return Err(Error::attention("it has no column to capture").cure("take it out of `tables`"));
+        }
+        Ok(())
+    }
+
+    /// The first version of a stream with these columns.
+    pub fn schema(&self, plan: &SourcePlan, table: &Table, stream: StreamId, since: Offset) -> StreamSchema {
+        let mut columns: Vec<Column> = self.columns.iter().flatten().cloned().collect();
+        let mut key: Vec<ColumnId> =
+            table.key_indexes().into_iter().filter_map(|index| Some(self.columns[index].as_ref()?.id)).collect();
+        if key.is_empty() {
+            key.extend(ColumnId::HIDDEN_KEY);
+            columns.push(Column::new(key[0].0, meta::ROW_HASH, ValueType::Text, "text"));
+            columns.push(Column::new(key[1].0, meta::COPY, ValueType::Int64, "bigint"));
+        }
+        StreamSchema {
+            source: plan.name.clone(),
+            engine: plan.connector.engine().into(),
+            database: table.database.clone(),
+            table: table.name.clone(),
+            stream,
+            version: 0,
+            since,
+            columns,
+            key,
+            types: table.types.clone(),
+        }
+    }
+}
+
+/// Turns the arrays of a table's columns into those of its stream. A hidden key's copy numbers are left at zero.
+pub fn apply(plan: &SourcePlan, stream: &Stream, arrays: &[ArrayRef]) -> Vec<ArrayRef> {
+    let kept = stream.table.columns.iter().zip(arrays).zip(&stream.column_ids).filter(|(_, id)| id.is_some());
+    let mut values: Vec<ArrayRef> = kept
+        .map(
+            |((column, array), _)| {
+                if stream.rule.hashed.contains(&column.id) { hash(plan, array) } else { array.clone() }
+            },
+        )
+        .collect();
+    if stream.schema().has_hidden_key() {
+        values.push(row_hashes(&stream.schema().columns, &values));
+        values.push(Arc::new(Int64Array::from_value(0, values[0].len())));
+    }
+    values
+}
+
+/// Whether the stream's key differs from the source's, which must then stay off the disk.
+pub fn hides_key(stream: &Stream) -> bool {
+    stream.table.key.iter().any(|id| stream.rule.hashed.contains(id))
+}
+
+fn hash(plan: &SourcePlan, array: &ArrayRef) -> ArrayRef {
+    let (key, cells, mut hashes) = (key(plan), Cells::new(array), StringBuilder::new());
+    for row in 0..array.len() {
+        hashes.append_option(cells.text(row).map(|text| hex::encode(hmac::sign(&key, text.as_bytes()))));
+    }
+    Arc::new(hashes.finish())
+}
+
+/// Over text, and leaving out nulls, so that neither widening nor a new empty column changes it.
+fn row_hashes(columns: &[Column], values: &[ArrayRef]) -> ArrayRef {
+    let cells: Vec<_> = values.iter().map(|array| Cells::new(array)).collect();
+    let (mut hashes, mut bytes) = (StringBuilder::new(), Vec::new());
+    for row in 0..values[0].len() {
+        bytes.clear();
+        for (column, cells) in columns.iter().zip(&cells).filter(|(_, cells)| !cells.is_null(row)) {
+            let start = bytes.len();
+            cells.write(row, &mut bytes);
+            bytes.extend(((bytes.len() - start) as u32).to_le_bytes());
+            bytes.extend(column.id.0.to_le_bytes());
+        }
+        hashes.append_value(hex::encode(&digest::digest(&digest::SHA256, &bytes).as_ref()[..16]));
+    }
+    Arc::new(hashes.finish())
+}
+
+fn key(plan: &SourcePlan) -> hmac::Key {
+    hmac::Key::new(hmac::HMAC_SHA256, plan.hash_key.expose().as_bytes())
+}
+
+fn unknown_column(rule: &str, name: &str, table: &Table) -> Error {
+    let known: Vec<&str> = table.columns.iter().map(|column| column.name.as_str()).collect();
+    Error::attention(format!("[streams.{rule:?}] names the column {name:?}, which {} does not have", table.name))
+        .cure(format!("correct the rule. The columns are: {}", known.join(", ")))
+}

@@ -1,0 +1,209 @@
+//! Keeps the streams in step with the tables that the source announces.
+//!
+//! A stream belongs to a table name. A change that keeps old rows readable is a new schema version; a new key or an
+//! incompatible type is a new generation.
+
+use std::sync::Arc;
+
+use rowtide_core::{Column, ColumnId, Error, Result, StreamId, Table, TableName, ValueType};
+use rowtide_store::{Rescan, Stream};
+
+use super::Capture;
+use super::shape::Shape;
+
+impl Capture {
+    /// A rule with a mistyped name would let the data that it is there to hide reach the disk.
+    pub(super) async fn check_rules_match(&self) -> Result<()> {
+        let catalog = self.writer.catalog();
+        let is_bound = |name: &String| catalog.newest().any(|stream| stream.rule.names.contains(name));
+        let unbound: Vec<&String> = self.plan.rules.keys().filter(|name| !is_bound(name)).collect();
+        if unbound.is_empty() {
+            return Ok(());
+        }
+        let tables = self.plan.connector.discover().await?;
+        let names: Vec<String> =
+            tables.iter().map(|found| format!("{}.{}", self.plan.name, found.table.name)).collect();
+        match unbound.into_iter().find(|name| !names.contains(name)) {
+            Some(name) => Err(Error::attention(format!("[streams.{name:?}] matches none of this source's tables"))
+                .cure("correct the name, which is <source>.<schema>.<table>, or remove the rule")),
+            None => Ok(()),
+        }
+    }
+
+    /// Puts the known tables under today's rules, and returns those that the source need not announce again.
+    pub(super) fn resume_tables(&mut self) -> Result<Vec<Table>> {
+        let catalog = self.writer.catalog();
+        self.rules = catalog.newest().map(|stream| (stream.table.id, stream.rule.clone())).collect();
+        self.unconfirmed = catalog.refused.iter().map(|(name, _)| name.clone()).collect();
+        let known = catalog.newest().filter(|stream| !stream.gone && !self.unconfirmed.contains(&stream.table.name));
+        let mut resumed = Vec::new();
+        for stream in known.cloned().collect::<Vec<_>>() {
+            let table = stream.table.clone();
+            if Shape::bind(&self.plan, &table, &stream.rule).is_err() {
+                // The rule may name a column added since. The source's fresh description will decide.
+                self.unconfirmed.insert(table.name);
+                continue;
+            }
+            if stream.stopped.is_some() {
+                self.writer.stream_mut(stream.id()).stopped = None;
+            }
+            self.announce(table.clone(), None)?;
+            resumed.push(table);
+        }
+        Ok(resumed)
+    }
+
+    /// Runs once the source has described all its tables.
+    pub(super) fn confirm_tables(&mut self) -> Result<()> {
+        std::mem::take(&mut self.unconfirmed).iter().for_each(|name| self.forget(name));
+        if self.writer.catalog().stopped.is_some() {
+            self.writer.source_mut().stopped = None;
+        }
+        self.sweep_spools()
+    }
+
+    pub(super) fn announce(&mut self, table: Table, rescan: Option<String>) -> Result<()> {
+        let shape = Shape::bind(&self.plan, &table, &self.rules.get(&table.id).cloned().unwrap_or_default())?;
+        if let Err(error) = shape.check(&table) {
+            self.refuse(table.name, error);
+            return Ok(());
+        }
+        self.rules.insert(table.id, shape.rule.clone());
+        let was_missed = self.lift_refusal(&table.name);
+        let (table_id, old) = (table.id, self.newest(&table.name));
+        let id = match old {
+            None => self.create(table, &shape, None),
+            Some(old) => {
+                let reason = rescan
+                    .or_else(|| (old.table.id != table.id).then(|| "another table has taken its name".into()))
+                    .or_else(|| (old.gone || was_missed).then(|| "it was not captured for a time".into()));
+                self.unroute(&old);
+                self.follow(&old, table, shape, reason)
+            }
+        };
+        self.routes.insert(table_id, id);
+        Ok(())
+    }
+
+    pub(super) fn refuse(&mut self, name: TableName, error: Error) {
+        tracing::warn!("{}.{name} is not captured: {error}", self.plan.name);
+        self.lift_refusal(&name);
+        if let Some(stream) = self.newest(&name) {
+            self.unroute(&stream);
+            self.cancel_jobs(stream.id());
+            self.writer.stream_mut(stream.id()).stopped = Some(error.clone());
+        }
+        self.writer.source_mut().refused.push((name, error));
+    }
+
+    /// The table is gone, and its stream stays as it is.
+    pub(super) fn forget(&mut self, name: &TableName) {
+        self.lift_refusal(name);
+        if let Some(old) = self.newest(name).filter(|stream| !stream.gone) {
+            tracing::info!("{} is no longer captured, and keeps its rows", old.name());
+            self.unroute(&old);
+            self.cancel_jobs(old.id());
+            let stream = self.writer.stream_mut(old.id());
+            (stream.gone, stream.stopped) = (true, None);
+        }
+    }
+
+    /// Starts a stream, or with `replaces` its next generation.
+    pub(super) fn create(&mut self, table: Table, shape: &Shape, replaces: Option<(StreamId, String)>) -> StreamId {
+        let id = StreamId(self.writer.catalog().streams.keys().last().map_or(1, |last| last.0 + 1));
+        let schema = shape.schema(&self.plan, &table, id, self.writer.offset());
+        let ids = shape.columns.iter().map(|column| column.as_ref().map(|column| column.id)).collect();
+        let mut stream = Stream::new(schema, table, ids, shape.rule.clone());
+        stream.scan = self.plan.backfill.then(|| Rescan::new(None));
+        if let Some((old, reason)) = replaces {
+            tracing::info!("{}: building a new generation, because {reason}", stream.name());
+            self.cancel_jobs(old);
+            self.live.remove(&old);
+            let old = self.writer.stream_mut(old);
+            (old.superseded, old.scan) = (true, None);
+            (stream.current_after, stream.scan) = (None, Some(Rescan::new(Some(reason))));
+        }
+        self.writer.add_stream(stream);
+        self.untended = true;
+        id
+    }
+
+    fn follow(&mut self, old: &Stream, table: Table, mut shape: Shape, mut reason: Option<String>) -> StreamId {
+        let (id, previous) = (old.id(), old.schema());
+        let is_same_table = old.table.id == table.id;
+        let used = old.versions.iter().flat_map(|version| &version.columns).map(|column| column.id);
+        let mut last_id = used.filter(|id| !ColumnId::HIDDEN_KEY.contains(id)).max().map_or(0, |id| id.0);
+        let mut incompatible = (old.rule.hash_check.is_some()
+            && shape.rule.hash_check.is_some()
+            && old.rule.hash_check != shape.rule.hash_check)
+            .then(|| "the hash key changed".to_string());
+        for column in shape.columns.iter_mut().flatten() {
+            let is_it = |own: &Column| if is_same_table { own.id == column.id } else { own.name == column.name };
+            let found = old.table.columns.iter().position(is_it);
+            let kept = found.and_then(|index| Some((index, previous.index_of(old.column_ids[index]?)?)));
+            let Some((source_index, index)) = kept else {
+                if found.is_some() {
+                    reason.get_or_insert_with(|| format!("the column {:?} is no longer left out", column.name));
+                }
+                last_id += 1;
+                column.id = ColumnId(last_id);
+                continue;
+            };
+            let (before, was_hashed) =
+                (&previous.columns[index], old.rule.hashed.contains(&old.table.columns[source_index].id));
+            if was_hashed != shape.rule.hashed.contains(&column.id) || !can_become(before, column, reason.is_some()) {
+                incompatible.get_or_insert_with(|| format!("the type of {:?} changed", column.name));
+            }
+            (column.id, column.widened) = (before.id, before.widened);
+        }
+        let schema = shape.schema(&self.plan, &table, id, previous.since);
+        let lost_a_column = previous.columns.iter().any(|column| schema.index_of(column.id).is_none());
+        if schema.key != previous.key {
+            incompatible = Some("the key changed".into());
+        } else if schema.has_hidden_key() && lost_a_column {
+            incompatible = Some("it has no key and lost a column".into());
+        }
+        if let Some(why) = incompatible {
+            return self.create(table, &shape, Some((id, why)));
+        }
+        let ids: Vec<_> = shape.columns.iter().map(|column| column.as_ref().map(|column| column.id)).collect();
+        self.writer.evolve(id, schema);
+        if (&old.table, &old.column_ids, &old.rule) != (&table, &ids, &shape.rule) || reason.is_some() {
+            let stream = self.writer.stream_mut(id);
+            (stream.table, stream.column_ids, stream.rule) = (table, ids, shape.rule);
+            (stream.gone, stream.stopped) = (false, None);
+        }
+        reason.iter().for_each(|reason| self.rescan(id, reason));
+        id
+    }
+
+    fn newest(&self, name: &TableName) -> Option<Arc<Stream>> {
+        self.writer.catalog().newest().find(|stream| stream.table.name == *name).cloned()
+    }
+
+    /// In a swap of names, the table may already lead to another stream.
+    fn unroute(&mut self, stream: &Stream) {
+        if self.routes.get(&stream.table.id) == Some(&stream.id()) {
+            self.routes.remove(&stream.table.id);
+        }
+    }
+
+    /// Says whether the table's changes were being passed over.
+    fn lift_refusal(&mut self, name: &TableName) -> bool {
+        let refused = self.writer.catalog().refused.iter().position(|(refused, _)| refused == name);
+        refused.into_iter().for_each(|index| drop(self.writer.source_mut().refused.remove(index)));
+        self.unconfirmed.remove(name) || refused.is_some()
+    }
+}
+
+/// Whether stored values of one column are, as they stand, values of the other.
+fn can_become(old: &Column, new: &Column, rows_rewritten: bool) -> bool {
+    let holds = match (old.value_type, new.value_type) {
+        (
+            ValueType::Decimal { precision, scale },
+            ValueType::Decimal { precision: new_precision, scale: new_scale },
+        ) => scale == new_scale && precision <= new_precision,
+        (old, new) => old == new,
+    };
+    holds && (old.source_type == new.source_type || !rows_rewritten)
+}

@@ -1,0 +1,214 @@
+//! One source's log on its way to one sink.
+//!
+//! A stream that the sink has followed from its birth flows straight from the log. Any other, which is one that was
+//! selected later or a generation that replaces another, is loaded whole at a commit and flows from there.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rowtide_core::{Error, Offset, Result, Rows, Sink, StreamId, StreamSchema, TypeDefinition, now_micros};
+use rowtide_store::{Catalog, Entry, Head, Reader, Stream, View};
+use serde::{Deserialize, Serialize};
+
+use crate::SinkPlan;
+
+/// A sink that is behind commits about this often, at the next end of a transaction.
+const STEP: Duration = Duration::from_millis(500);
+
+/// What a sink stores about one source.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Place {
+    offset: Offset,
+    /// Tells this offset from the same number in a history that a restore has undone.
+    epoch: u64,
+    /// The generations that the sink holds up to `offset`.
+    streams: BTreeSet<StreamId>,
+}
+
+pub struct Lane<'a> {
+    plan: &'a SinkPlan,
+    reader: Reader,
+    offset: Offset,
+    held: BTreeSet<StreamId>,
+    /// The streams to take from the log, and the catalog that this was worked out from.
+    flowing: (BTreeSet<StreamId>, Option<Arc<Catalog>>),
+    /// The sink has been told all that this catalog holds.
+    settled: Option<Arc<Catalog>>,
+    /// The versions declared in this session.
+    declared: HashMap<StreamId, u32>,
+    step: Step,
+}
+
+#[derive(Default)]
+pub struct Step {
+    pub rows: u64,
+    pub needs_commit: bool,
+    pub is_behind: bool,
+}
+
+impl<'a> Lane<'a> {
+    pub fn new(plan: &'a SinkPlan, head: Head, stored: Option<&Place>) -> Result<Self> {
+        let is_ours =
+            |place: &&Place| place.offset <= head.offset() && head.catalog.descends_from(place.epoch, place.offset);
+        let place = match (stored.filter(is_ours), plan.connector.holds_state()) {
+            (Some(place), _) => place.clone(),
+            (None, true) => Place { offset: head.offset(), ..Place::default() },
+            (None, false) if stored.is_none() => Place::default(),
+            (None, false) => {
+                return Err(Error::attention("it holds changes that the data folder does not, as after a restore")
+                    .cure("deliver to a new, empty target, which then gets the data folder's whole history"));
+            }
+        };
+        Ok(Self {
+            plan,
+            reader: Reader::new(head, place.offset),
+            offset: place.offset,
+            held: place.streams,
+            flowing: Default::default(),
+            settled: None,
+            declared: HashMap::new(),
+            step: Step::default(),
+        })
+    }
+
+    pub fn offset(&self) -> Offset {
+        self.offset
+    }
+
+    pub fn place(&self) -> Place {
+        let epoch = self.reader.head().catalog.epoch_at(self.offset).unwrap_or_default();
+        Place { offset: self.offset, epoch, streams: self.held.clone() }
+    }
+
+    /// Gives the sink whole transactions, up to the head or for about one [`STEP`].
+    pub async fn advance(&mut self, head: Head, sink: &mut dyn Sink) -> Result<Step> {
+        let (started, catalog) = (Instant::now(), head.catalog.clone());
+        let is_current = |seen: &Option<Arc<Catalog>>| seen.as_ref().is_some_and(|seen| Arc::ptr_eq(seen, &catalog));
+        if !is_current(&self.flowing.1) {
+            let is_unborn = |stream: &Stream| {
+                stream.current_after == Some(stream.versions[0].since) && stream.versions[0].since >= self.offset
+            };
+            let flows =
+                |stream: &&Arc<Stream>| self.wants(stream) && (self.held.contains(&stream.id()) || is_unborn(stream));
+            self.flowing =
+                (catalog.streams.values().filter(flows).map(|stream| stream.id()).collect(), Some(catalog.clone()));
+        }
+        if self.offset < head.offset() {
+            self.reader.extend(head.clone())?;
+        }
+        while self.offset < head.offset() {
+            match self.reader.next(|stream| self.flowing.0.contains(&stream))? {
+                Some(Entry::Rows(batches)) => self.write(&catalog, &batches, sink).await?,
+                Some(Entry::Commit(offset)) => {
+                    self.offset = offset;
+                    if started.elapsed() > STEP {
+                        break;
+                    }
+                }
+                None => unreachable!("a head is a commit"),
+            }
+        }
+        self.step.is_behind = self.offset < head.offset();
+        if !is_current(&self.settled) {
+            self.settle(&head, sink).await?;
+            self.settled = (!self.step.is_behind).then_some(catalog);
+        }
+        Ok(std::mem::take(&mut self.step))
+    }
+
+    /// Brings the sink up to the catalog at the current offset: empty streams, schema changes, and loads.
+    async fn settle(&mut self, head: &Head, sink: &mut dyn Sink) -> Result<()> {
+        let (catalog, offset) = (&head.catalog, self.offset);
+        let mut current = BTreeSet::new();
+        for stream in catalog.streams.values().filter(|stream| stream.is_current_at(offset)) {
+            if !self.wants(stream) {
+                continue;
+            }
+            current.insert(stream.id());
+            if self.flowing.0.contains(&stream.id()) {
+                self.declare(stream, stream.schema_at(offset), sink).await?;
+            } else {
+                self.load(head, stream, sink).await?;
+            }
+        }
+        self.step.needs_commit |= self.held != current;
+        self.held = current;
+        self.flowing.1 = None;
+        Ok(())
+    }
+
+    async fn load(&mut self, head: &Head, stream: &Stream, sink: &mut dyn Sink) -> Result<()> {
+        let (catalog, schema) = (&head.catalog, stream.schema_at(self.offset));
+        if self.plan.connector.holds_state() {
+            self.declare(stream, schema, sink).await?;
+            return self.write_all(catalog, View::resolve(head, schema, self.offset)?.rows(schema), sink).await;
+        }
+        let replaced = self.held.iter().map(|id| &catalog.streams[id]).find(|old| old.table.name == stream.table.name);
+        if let Some(old) = replaced {
+            // Deletes that sort after the old generation's rows and before the new one's.
+            let (schema, offset) = (old.schema(), stream.versions[0].since.0);
+            let deletes = View::resolve(head, schema, self.offset)?.rows(schema).map(|rows| {
+                let deletes = rows?.to_deletes(schema, now_micros())?;
+                Ok(Rows { offsets: vec![offset; deletes.len()].into(), ..deletes })
+            });
+            self.write_all(catalog, deletes, sink).await?;
+        }
+        self.declare(stream, schema, sink).await?;
+        self.write_all(catalog, head.changes(schema, Offset::default(), self.offset), sink).await
+    }
+
+    async fn write_all(
+        &mut self,
+        catalog: &Catalog,
+        batches: impl Iterator<Item = Result<Rows>>,
+        sink: &mut dyn Sink,
+    ) -> Result<()> {
+        for rows in batches {
+            self.write(catalog, &[rows?], sink).await?;
+        }
+        Ok(())
+    }
+
+    async fn write(&mut self, catalog: &Catalog, batches: &[Rows], sink: &mut dyn Sink) -> Result<()> {
+        for rows in batches {
+            self.declare(&catalog.streams[&rows.schema.stream], &rows.schema, sink).await?;
+            self.step.rows += rows.len() as u64;
+        }
+        self.step.needs_commit = true;
+        sink.write(batches).await?;
+        // A sink that blocks never yields by itself, and the task can only be stopped where it does.
+        tokio::task::yield_now().await;
+        Ok(())
+    }
+
+    async fn declare(&mut self, stream: &Stream, schema: &StreamSchema, sink: &mut dyn Sink) -> Result<()> {
+        if self.declared.insert(schema.stream, schema.version) == Some(schema.version) {
+            return Ok(());
+        }
+        self.step.needs_commit = true;
+        sink.declare(&with_later_labels(stream, schema), self.held.insert(schema.stream)).await
+    }
+
+    fn wants(&self, stream: &Stream) -> bool {
+        self.plan.streams.matches(&stream.name())
+    }
+}
+
+/// Rows can hold a new enum label before the source has noticed it, so a sink is told of those that came later too.
+fn with_later_labels(stream: &Stream, schema: &StreamSchema) -> StreamSchema {
+    let mut schema = schema.clone();
+    let later = stream.versions[schema.version as usize..].iter().flat_map(|version| &version.types);
+    for definition in later {
+        let TypeDefinition::Enum { name, labels } = definition else { continue };
+        for own in &mut schema.types {
+            if let TypeDefinition::Enum { name: own_name, labels: own_labels } = own
+                && own_name == name
+            {
+                let retired = own_labels.drain(..).filter(|label| !labels.contains(label));
+                *own_labels = labels.iter().cloned().chain(retired).collect();
+            }
+        }
+    }
+    schema
+}

@@ -1,0 +1,181 @@
+//! State, lag and progress, for `status`, progress bars and metrics.
+
+use rowtide_core::{Error, ErrorKind, Result};
+use rowtide_store::{Head, Standing, Stream};
+use serde::{Deserialize, Serialize};
+
+use crate::deliver::SinkReport;
+use crate::supervise::Task;
+use crate::{Plan, Runner};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Status {
+    pub sources: Vec<SourceStatus>,
+    pub sinks: Vec<SinkStatus>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    /// A source or sink that is working.
+    Running,
+    /// A source or sink that is waiting out a fault which may pass.
+    Retrying,
+    /// A source or sink in the config, while `run` is not running.
+    Idle,
+    /// A source that is in the data folder but not in the config. Its server may still hold log for it.
+    Paused,
+    /// A stream that equals its table as of the last commit.
+    Complete,
+    Backfilling,
+    Rebuilding,
+    /// A stream whose table was dropped or is no longer selected. Its rows stay.
+    Dropped,
+    /// Needs someone to act.
+    Stopped,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SourceStatus {
+    pub name: String,
+    pub state: State,
+    pub error: Option<Error>,
+    /// How long the latest change took from its commit to being durable here. Zero while nothing changes.
+    pub lag_seconds: f64,
+    /// How much log the server keeps for this source.
+    pub retained_bytes: Option<u64>,
+    pub stored_bytes: u64,
+    /// Microseconds since 1970.
+    pub last_commit: Option<i64>,
+    pub streams: Vec<StreamStatus>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StreamStatus {
+    pub name: String,
+    pub state: State,
+    /// Why it is rebuilding.
+    pub reason: Option<String>,
+    pub error: Option<Error>,
+    /// Rows and deletes ever stored.
+    pub changes: u64,
+    pub progress: Option<Progress>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Progress {
+    pub rows_read: u64,
+    /// The server's estimate, or zero if it has none.
+    pub estimated_rows: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SinkStatus {
+    pub name: String,
+    pub state: State,
+    pub error: Option<Error>,
+    /// The span of source time that is stored but not delivered.
+    pub lag_seconds: f64,
+    /// Rows and deletes delivered since this sink was last started.
+    pub delivered: u64,
+}
+
+impl Status {
+    /// Whether anything is stopped.
+    pub fn needs_attention(&self) -> bool {
+        let streams = self.sources.iter().flat_map(|source| &source.streams).map(|stream| stream.state);
+        let tasks = self.sources.iter().map(|source| source.state).chain(self.sinks.iter().map(|sink| sink.state));
+        tasks.chain(streams).any(|state| state == State::Stopped)
+    }
+}
+
+impl Runner {
+    /// What is running, with what the plan and the data folder hold besides. It may read the disk.
+    pub fn status(&self, plan: &Plan) -> Result<Status> {
+        let stored = self.store().sources()?;
+        let mut names: Vec<&String> = plan.sources.iter().map(|source| &source.name).chain(&stored).collect();
+        names.sort();
+        names.dedup();
+        let (mut status, mut heads) = (Status::default(), Vec::new());
+        for name in names {
+            let is_planned = plan.sources.iter().any(|source| source.name == *name);
+            let head = stored.contains(name).then(|| self.store().log(name).map(|log| log.head())).transpose();
+            status.sources.push(self.source_status(name, is_planned, &head));
+            heads.extend(head.ok().flatten().map(|head| (name, head)));
+        }
+        for sink in &plan.sinks {
+            let task = self.running.lock().sinks.get(&sink.name).map(|running| running.task.clone());
+            let report = task.as_ref().map_or_else(|| SinkReport::load(self.store(), &sink.name), |task| task.report());
+            let lag = |(source, head): &(&String, Head)| {
+                let streams = head.catalog.current().filter(|stream| sink.streams.matches(&stream.name()));
+                let waiting = |stream: &Stream| {
+                    let delivered = report.offsets.get(*source).copied().unwrap_or_default();
+                    head.count(stream.id()).last.0 - delivered.max(stream.versions[0].since).0
+                };
+                streams.map(|stream| waiting(stream)).max().unwrap_or(0).max(0)
+            };
+            status.sinks.push(SinkStatus {
+                name: sink.name.clone(),
+                state: task_state(task.is_some(), report.fault.as_ref()),
+                lag_seconds: heads.iter().map(lag).max().unwrap_or(0) as f64 / 1e9,
+                delivered: report.rows,
+                error: report.fault,
+            });
+        }
+        Ok(status)
+    }
+
+    fn source_status(&self, name: &str, is_planned: bool, head: &Result<Option<Head>>) -> SourceStatus {
+        let task = self.running.lock().sources.get(name).map(|running| running.task.clone());
+        let gauges = task.as_ref().map(|task| task.gauges.lock().clone()).unwrap_or_default();
+        let (head, unreadable) = (head.as_ref().ok().and_then(Option::as_ref), head.as_ref().err().cloned());
+        let stopped = head.and_then(|head| head.catalog.stopped.clone());
+        let error = task.as_ref().and_then(|task| task.health().fault()).or(unreadable).or(stopped);
+        let mut streams = Vec::new();
+        if let Some(head) = head {
+            for stream in head.catalog.newest() {
+                streams.push(stream_status(head, stream, gauges.scans.get(&stream.id()).copied()));
+            }
+            for (table, error) in &head.catalog.refused {
+                if !head.catalog.newest().any(|stream| stream.table.name == *table) {
+                    let (name, state, error) = (format!("{name}.{table}"), State::Stopped, Some(error.clone()));
+                    streams.push(StreamStatus { name, state, reason: None, error, changes: 0, progress: None });
+                }
+            }
+        }
+        streams.sort_by(|left, right| left.name.cmp(&right.name));
+        SourceStatus {
+            name: name.into(),
+            state: if is_planned { task_state(task.is_some(), error.as_ref()) } else { State::Paused },
+            error,
+            lag_seconds: gauges.lag_micros as f64 / 1e6,
+            retained_bytes: gauges.retained_bytes,
+            stored_bytes: head.map_or(0, Head::log_bytes),
+            last_commit: head.map(|head| head.moment.time).filter(|time| *time > 0),
+            streams,
+        }
+    }
+}
+
+fn stream_status(head: &Head, stream: &Stream, live: Option<Progress>) -> StreamStatus {
+    let (state, reason, error) = match head.standing(stream) {
+        Standing::Complete if stream.gone => (State::Dropped, None, None),
+        Standing::Complete => (State::Complete, None, None),
+        Standing::Backfilling => (State::Backfilling, None, None),
+        Standing::Rebuilding(reason) => (State::Rebuilding, Some(reason), None),
+        Standing::Stopped(error) => (State::Stopped, None, Some(error)),
+    };
+    let stored =
+        stream.scan.as_ref().map(|scan| Progress { rows_read: scan.rows_read, estimated_rows: scan.estimated_rows });
+    let progress = stored.map(|stored| live.unwrap_or(stored));
+    StreamStatus { name: stream.name(), state, reason, error, changes: head.count(stream.id()).changes, progress }
+}
+
+fn task_state(is_running: bool, fault: Option<&Error>) -> State {
+    match (fault.map(|fault| fault.kind), is_running) {
+        (None, true) => State::Running,
+        (Some(ErrorKind::Transient), true) => State::Retrying,
+        (None | Some(ErrorKind::Transient), false) => State::Idle,
+        _ => State::Stopped,
+    }
+}
