@@ -8,6 +8,7 @@ pub mod failpoint;
 mod names;
 mod rows;
 mod schema;
+mod size;
 pub mod text;
 
 pub use builder::ColumnBuilder;
@@ -20,6 +21,7 @@ pub use error::{At, Error, ErrorKind, Result};
 pub use names::{Globs, Secret, TableName};
 pub use rows::{Before, Offset, Operation, Rows, meta};
 pub use schema::{Changelog, Column, ColumnId, StreamId, StreamSchema, Table, TableId, TypeDefinition, ValueType};
+pub use size::ByteSize;
 
 /// This machine's clock, in microseconds since 1970.
 pub fn now_micros() -> i64 {

@@ -2,6 +2,8 @@
 
 mod connect;
 mod sink;
+mod source;
 mod wire;
 
 pub use sink::{Existing, PostgresSink, SinkConfig};
+pub use source::{PostgresSource, SourceConfig};

@@ -1,0 +1,73 @@
+//! The Postgres source: pgoutput over a replication connection, and the catalog and scans over ordinary ones.
+
+mod catalog;
+mod check;
+mod config;
+mod decode;
+mod describe;
+mod drift;
+mod feedback;
+mod netting;
+mod pgoutput;
+mod publish;
+mod scan;
+mod slot;
+mod stream;
+mod tables;
+mod types;
+mod watch;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use config::Settings;
+pub use config::SourceConfig;
+use rowtide_core::{Discovered, Finding, Identity, Result, Resume, Scan, Source, SourceConnector, Table};
+
+use self::catalog::Session;
+
+pub struct PostgresSource {
+    settings: Arc<Settings>,
+}
+
+impl PostgresSource {
+    pub fn new(config: SourceConfig, identity: Identity) -> Result<Self> {
+        Ok(Self { settings: Arc::new(Settings::new(config, &identity)?) })
+    }
+}
+
+#[async_trait]
+impl SourceConnector for PostgresSource {
+    fn engine(&self) -> &'static str {
+        "postgres"
+    }
+
+    async fn check(&self) -> Vec<Finding> {
+        check::check(&self.settings).await.unwrap_or_else(|error| vec![error.into()])
+    }
+
+    async fn discover(&self) -> Result<Vec<Discovered>> {
+        let session = Session::connect(&self.settings).await?;
+        let mut found = Vec::new();
+        for described in session.read().await?.tables {
+            let (estimated_rows, estimated_bytes) = session.size(&described.detail).await?;
+            let refusal = described.refusal.map(|refusal| refusal.error);
+            found.push(Discovered { table: described.table, estimated_rows, estimated_bytes, refusal });
+        }
+        Ok(found)
+    }
+
+    async fn open_source(&self, resume: Resume) -> Result<Box<dyn Source>> {
+        Ok(Box::new(stream::Stream::open(&self.settings, resume).await?))
+    }
+
+    async fn open_scan(&self, table: &Table) -> Result<Box<dyn Scan>> {
+        Ok(Box::new(scan::TableScan::open(&self.settings, table).await?))
+    }
+
+    async fn release(&self, dry_run: bool) -> Result<Vec<String>> {
+        let session = Session::connect(&self.settings).await?;
+        let slot = slot::release(&session, dry_run).await?;
+        Ok(slot.into_iter().chain(publish::release(&session, dry_run).await?).collect())
+    }
+}
