@@ -1,1 +1,24 @@
-//! SQL over streams.
+//! Read-only SQL over streams. This is the only crate that knows DataFusion.
+
+mod coerce;
+mod engine;
+mod error;
+mod grid;
+mod guard;
+mod inspect;
+mod number;
+mod output;
+mod pin;
+mod provider;
+mod relations;
+mod streams;
+
+pub use engine::{Answer, Engine};
+pub use grid::{Grid, printable};
+pub use output::{Encoder, Format};
+pub use pin::{Reading, spell_time};
+pub use provider::shown as shown_columns;
+pub use streams::{Found, Streams, closest};
+
+#[cfg(test)]
+mod tests;

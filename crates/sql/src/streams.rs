@@ -1,0 +1,143 @@
+//! The streams that a query can see, and how a name picks one.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use datafusion::sql::sqlparser::ast::{Ident, ObjectName};
+use datafusion::sql::sqlparser::dialect::GenericDialect;
+use datafusion::sql::sqlparser::parser::Parser;
+use datafusion::sql::sqlparser::tokenizer::Token;
+use rowtide_core::{Error, ErrorKind, Result, TableName};
+use rowtide_store::{Head, Store, Stream};
+
+/// Every source at one commit each. A source whose log cannot be read fails only the queries that name it.
+pub struct Streams(BTreeMap<String, Result<Head>>);
+
+/// The generation that readers see under a name.
+#[derive(Clone)]
+pub struct Found {
+    pub head: Head,
+    pub stream: Arc<Stream>,
+}
+
+/// A stream, or a table that was refused before it had one.
+pub(crate) struct Entry<'a> {
+    pub parts: [&'a str; 3],
+    pub found: Result<(&'a Head, &'a Arc<Stream>), &'a Error>,
+}
+
+impl Streams {
+    /// Blocks while logs that are not open yet are recovered.
+    pub fn pin(store: &Store) -> Result<Self> {
+        let head = |source: String| (source.clone(), store.log(&source).map(|log| log.head()));
+        Ok(Self(store.sources()?.into_iter().map(head).collect()))
+    }
+
+    /// Finds a stream by its plain name, or by its name as SQL would quote it.
+    pub fn find(&self, name: &str) -> Result<Found> {
+        let parsed = Parser::new(&GenericDialect).try_with_sql(name).and_then(|mut parser| {
+            let parsed = parser.parse_object_name(false)?;
+            parser.expect_token(&Token::EOF).map(|_| parsed)
+        });
+        self.choose(&[Ident::with_quote('"', name)]).or_else(|error| match parsed {
+            Ok(parsed) if !self.entries().any(|entry| entry.name() == name) => self.find_in_sql(&parsed),
+            _ => Err(error),
+        })
+    }
+
+    pub(crate) fn find_in_sql(&self, name: &ObjectName) -> Result<Found> {
+        self.choose(&name.0.iter().filter_map(|part| part.as_ident().cloned()).collect::<Vec<_>>())
+    }
+
+    pub(crate) fn entries(&self) -> impl Iterator<Item = Entry<'_>> {
+        let heads = self.0.iter().filter_map(|(source, head)| Some((source, head.as_ref().ok()?)));
+        heads.flat_map(|(source, head)| {
+            let refused = head.catalog.refused.iter().map(|(table, error)| (table, Err(error)));
+            let mut tables: BTreeMap<&TableName, _> = refused.collect();
+            tables.extend(head.catalog.current().map(|stream| (&stream.schema().table, Ok((head, stream)))));
+            tables.into_iter().map(|(table, found)| Entry { parts: [source, &table.namespace, &table.name], found })
+        })
+    }
+
+    pub(crate) fn unreadable(&self) -> impl Iterator<Item = (&String, &Error)> {
+        self.0.iter().filter_map(|(source, head)| Some((source, head.as_ref().err()?)))
+    }
+
+    /// An unquoted part means its lower case, as in Postgres. Failing that, it matches in any case.
+    fn choose(&self, written: &[Ident]) -> Result<Found> {
+        let rules: [fn(&str, &str) -> bool; 3] = [
+            |written, real| written.to_lowercase() == real,
+            |written, real| written == real,
+            |written, real| written.to_lowercase() == real.to_lowercase(),
+        ];
+        let name = written.iter().map(|part| part.value.as_str()).collect::<Vec<_>>().join(".");
+        for rule in rules {
+            let same = |part: &Ident, real: &str| match part.quote_style {
+                Some(_) => part.value == real,
+                None => rule(&part.value, real),
+            };
+            let matches = self.entries().filter(|entry| match written {
+                [whole] => same(whole, &entry.name()),
+                parts => parts.len() == 3 && parts.iter().zip(entry.parts).all(|(part, real)| same(part, real)),
+            });
+            match &matches.collect::<Vec<_>>()[..] {
+                [] => {}
+                [entry] => return entry.open(),
+                several => {
+                    let names: Vec<_> = several.iter().map(Entry::quoted).collect();
+                    let error = Error::usage(format!("{name} could mean more than one stream"));
+                    return Err(error.cure(format!("write {}", names.join(" or "))));
+                }
+            }
+        }
+        Err(self.unknown(&name))
+    }
+
+    fn unknown(&self, name: &str) -> Error {
+        let source = name.split('.').next().unwrap_or_default();
+        if let Some((_, error)) = self.unreadable().find(|(other, _)| other.eq_ignore_ascii_case(source)) {
+            return error.clone();
+        }
+        let (entries, last) = (self.entries().collect::<Vec<_>>(), name.rsplit('.').next().unwrap_or_default());
+        let table = closest(last, entries.iter().map(|entry| entry.parts[2]));
+        let near = entries.iter().filter(|entry| Some(entry.parts[2]) == table);
+        let near = near.min_by_key(|entry| strsim::damerau_levenshtein(name, &entry.name()));
+        Error::usage(format!("there is no stream {name}")).cure(match near {
+            Some(entry) => format!("did you mean {}?", entry.quoted()),
+            None if entries.is_empty() => "nothing has been captured yet: start `rowtide run`".into(),
+            None => "list the streams with `rowtide query 'SHOW TABLES'`".into(),
+        })
+    }
+}
+
+impl Entry<'_> {
+    pub fn name(&self) -> String {
+        self.parts.join(".")
+    }
+
+    /// The name as it can be pasted into SQL.
+    fn quoted(&self) -> String {
+        let is_plain = |part: &str| {
+            let is_letter = |letter: char| letter.is_ascii_lowercase() || letter == '_';
+            part.starts_with(is_letter) && part.chars().all(|letter| is_letter(letter) || letter.is_ascii_digit())
+        };
+        self.parts.map(|part| if is_plain(part) { part.into() } else { TableName::quote(part) }).join(".")
+    }
+
+    fn open(&self) -> Result<Found> {
+        match self.found {
+            Ok((head, stream)) => Ok(Found { head: head.clone(), stream: stream.clone() }),
+            Err(cause) => {
+                let error = Error { kind: ErrorKind::Failed, ..cause.clone() };
+                Err(error.within(format_args!("{} is not captured", self.name())))
+            }
+        }
+    }
+}
+
+/// The known name that a mistyped one most likely meant.
+pub fn closest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let typed = typed.to_lowercase();
+    let scored = known.into_iter().map(|name| (strsim::jaro_winkler(&typed, &name.to_lowercase()), name));
+    scored.filter(|(score, _)| *score > 0.75).max_by(|left, right| left.0.total_cmp(&right.0)).map(|(_, name)| name)
+}
