@@ -1,0 +1,68 @@
+//! The runner's status in the OpenMetrics text format.
+
+use std::sync::atomic::AtomicU64;
+
+use prometheus_client::encoding::text::encode;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::registry::Registry;
+use rowtide_runner::{State, Status};
+
+type Labels = [(&'static str, String); 1];
+
+pub fn render(status: &Status) -> String {
+    let mut page = Page(Registry::with_prefix("rowtide"));
+    let flag = |is_set: bool| Some(f64::from(u8::from(is_set)));
+
+    let sources: Vec<_> = status.sources.iter().map(|source| (label("source", &source.name), source)).collect();
+    page.gauge("source_up", "Whether the source is capturing", &sources, |it| flag(it.state == State::Running));
+    page.gauge("source_lag_seconds", "From a commit to its being durable here", &sources, |it| Some(it.lag_seconds));
+    page.gauge("source_retained_bytes", "Log that the server keeps", &sources, |it| Some(it.retained_bytes? as f64));
+    page.gauge("source_stored_bytes", "The size of the hot log", &sources, |it| Some(it.stored_bytes as f64));
+
+    let streams = status.sources.iter().flat_map(|source| &source.streams);
+    let streams: Vec<_> = streams.map(|stream| (label("stream", &stream.name), stream)).collect();
+    page.counter("stream_changes", "Rows and deletes stored", &streams, |it| it.changes);
+    page.gauge("stream_complete", "Whether the stream is whole", &streams, |it| {
+        flag(matches!(it.state, State::Complete | State::Dropped))
+    });
+    page.gauge("stream_stopped", "Whether the stream needs attention", &streams, |it| flag(it.state == State::Stopped));
+    page.gauge("stream_scan_rows", "Rows read by a running scan", &streams, |it| Some(it.progress?.rows_read as f64));
+    page.gauge("stream_scan_estimated_rows", "Rows that the scan expects", &streams, |it| {
+        Some(it.progress?.estimated_rows as f64)
+    });
+
+    let sinks: Vec<_> = status.sinks.iter().map(|sink| (label("sink", &sink.name), sink)).collect();
+    page.gauge("sink_up", "Whether the sink is delivering", &sinks, |it| flag(it.state == State::Running));
+    page.gauge("sink_lag_seconds", "Source time stored but not delivered", &sinks, |it| Some(it.lag_seconds));
+    page.counter("sink_delivered", "Rows and deletes delivered", &sinks, |it| it.delivered);
+
+    let mut text = String::new();
+    encode(&mut text, &page.0).expect("a string takes any text");
+    text
+}
+
+struct Page(Registry);
+
+impl Page {
+    fn gauge<T>(&mut self, name: &str, help: &str, items: &[(Labels, &T)], read: impl Fn(&T) -> Option<f64>) {
+        let family = Family::<Labels, Gauge<f64, AtomicU64>>::default();
+        for (labels, value) in items.iter().filter_map(|(labels, item)| Some((labels, read(item)?))) {
+            family.get_or_create(labels).set(value);
+        }
+        self.0.register(name, help, family);
+    }
+
+    fn counter<T>(&mut self, name: &str, help: &str, items: &[(Labels, &T)], read: impl Fn(&T) -> u64) {
+        let family = Family::<Labels, Counter>::default();
+        for (labels, item) in items {
+            family.get_or_create(labels).inc_by(read(item));
+        }
+        self.0.register(name, help, family);
+    }
+}
+
+fn label(name: &'static str, value: &str) -> Labels {
+    [(name, value.into())]
+}
