@@ -1,0 +1,139 @@
+//! The command line.
+
+use std::io::{IsTerminal, stdout};
+use std::path::PathBuf;
+
+use clap::{Parser, Subcommand, ValueEnum};
+use rowtide_core::{Error, Result};
+use rowtide_sql::{Format, Reading};
+use tracing::Level;
+
+use crate::commands::{self, Request, query, tail};
+use crate::config::Config;
+use crate::{console, socket};
+
+/// Change data capture in one binary.
+#[derive(Parser)]
+#[command(version, after_help = "Exit codes: 0 done, 1 failed or refused, 2 bad usage or config, 3 needs attention.")]
+pub struct Cli {
+    /// The config file
+    #[arg(short, long, global = true, value_name = "FILE", default_value = "rowtide.toml")]
+    config: PathBuf,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Watch Rowtide capture a built-in SQLite database with live traffic
+    #[cfg(feature = "sqlite")]
+    Demo {
+        /// Go on until Ctrl-C, so that you can query it from another terminal
+        #[arg(long)]
+        keep_running: bool,
+    },
+    /// Discover a database's tables and write a commented config
+    Init {
+        /// Such as postgres://user:password@host/database or sqlite://app.db
+        url: String,
+    },
+    /// Report every fault in the config and the servers, each with its cure
+    Check {
+        /// Print the set-up script for a DBA
+        #[arg(long)]
+        sql: bool,
+    },
+    /// Capture every source and deliver to every sink
+    Run {
+        /// Exit once all that was committed before the start has been delivered
+        #[arg(long)]
+        until_caught_up: bool,
+    },
+    /// Show each source's, stream's and sink's state, lag and progress
+    Status {
+        /// Print one JSON object
+        #[arg(long)]
+        json: bool,
+    },
+    /// Follow a stream's changelog
+    Tail {
+        /// Such as shop.public.orders
+        stream: String,
+        /// How many earlier changes to show first
+        #[arg(short = 'n', long, default_value_t = 10, value_name = "COUNT")]
+        last: u64,
+        /// Print each change as a line of JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Run SQL over the streams
+    Query {
+        /// One SELECT, EXPLAIN, SHOW TABLES or DESCRIBE
+        #[arg(allow_hyphen_values = true)]
+        sql: String,
+        /// How to print the rows
+        #[arg(long, value_enum, default_value_t = Output::Table)]
+        format: Output,
+        /// Read a backfilling, rebuilding or stopped stream as it is now
+        #[arg(long)]
+        allow_incomplete: bool,
+    },
+    /// Drop what Rowtide created on a source's server, and keep the stored rows
+    Remove {
+        /// The source's name in the config
+        source: String,
+        /// Do not ask
+        #[arg(short, long)]
+        yes: bool,
+    },
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Output {
+    Table,
+    Jsonl,
+    Csv,
+    Parquet,
+}
+
+impl Cli {
+    /// Returns the exit code.
+    pub async fn execute(self) -> Result<u8> {
+        console::start_logging(match self.command {
+            Command::Run { .. } => Level::INFO,
+            _ => Level::WARN,
+        });
+        let config = || Config::load(&self.config);
+        let request = match self.command {
+            #[cfg(feature = "sqlite")]
+            Command::Demo { keep_running } => return commands::demo::demo(keep_running).await,
+            Command::Init { url } => return commands::init::init(&url, &self.config).await,
+            Command::Run { until_caught_up } => return commands::run::run(config()?, until_caught_up).await,
+            Command::Remove { source, yes } => return commands::remove::ask_and_remove(&config()?, source, yes).await,
+            Command::Tail { stream, last, json } => {
+                return tail::follow(&config()?, tail::Tail { stream, start: tail::Start::Last(last), json }).await;
+            }
+            Command::Check { sql } => Request::Check { sql },
+            Command::Status { json } => Request::Status { json },
+            Command::Query { sql, format, allow_incomplete } => {
+                let reading = if allow_incomplete { Reading::AllowIncomplete } else { Reading::Complete };
+                Request::Query(query::Query { sql, format: format.for_stdout()?, reading })
+            }
+        };
+        socket::print(&config()?, request).await
+    }
+}
+
+impl Output {
+    fn for_stdout(self) -> Result<Format> {
+        match self {
+            Self::Table => Ok(Format::Table),
+            Self::Jsonl => Ok(Format::Jsonl),
+            Self::Csv => Ok(Format::Csv),
+            Self::Parquet if stdout().is_terminal() => {
+                Err(Error::usage("Parquet is not text, and stdout is a terminal").cure("add > result.parquet"))
+            }
+            Self::Parquet => Ok(Format::Parquet),
+        }
+    }
+}

@@ -1,0 +1,185 @@
+//! `rowtide check`: every source and sink at once.
+
+use std::path::Path;
+
+use futures::future::{join, join_all};
+use indicatif::{DecimalBytes, HumanCount};
+use rowtide_core::{At, Discovered, Finding, Result, Severity, StreamSchema};
+use rowtide_runner::{Rule, SinkPlan, SourcePlan, preview};
+use rowtide_sql::{closest, printable};
+use rowtide_store::{Catalog, Store, Stream};
+use tokio::task::block_in_place;
+
+use super::Owner;
+use crate::config::Config;
+use crate::socket::Reply;
+
+/// What a source would give.
+#[derive(Default)]
+struct Survey {
+    findings: Vec<Finding>,
+    /// `None` if its tables could not be listed.
+    streams: Option<Vec<StreamSchema>>,
+    /// The size of the tables that are yet to be backfilled.
+    backfill_bytes: u64,
+}
+
+pub async fn check(owner: &Owner, config: &Config, sql: bool, reply: &mut Reply) -> Result<u8> {
+    let (store, plan) = (owner.store(), config.plan(owner.store())?);
+    let surveys = join_all(plan.sources.iter().map(|source| survey(store, source))).await;
+    let streams: Vec<_> = surveys.iter().flat_map(|survey| survey.streams.iter().flatten()).collect();
+    let are_all_known = surveys.iter().all(|survey| survey.streams.is_some());
+    let of_sinks = join_all(plan.sinks.iter().map(|sink| check_sink(sink, &streams, are_all_known))).await;
+    let of_disk = check_disk(store.dir(), surveys.iter().map(|survey| survey.backfill_bytes).sum())?;
+
+    let of_sources =
+        plan.sources.iter().zip(surveys).map(|(it, survey)| (format!("source {}", it.name), survey.findings));
+    let of_sinks = plan.sinks.iter().zip(of_sinks).map(|(sink, findings)| (format!("sink {}", sink.name), findings));
+    let mut subjects: Vec<_> = of_sources.chain(of_sinks).chain([("data folder".into(), vec![of_disk])]).collect();
+    if plan.sources.is_empty() {
+        let finding = Finding::new(Severity::Warning, "it has no sources").cure("add a [sources.NAME] section");
+        subjects.push(("config".into(), vec![finding]));
+    }
+    subjects.iter_mut().for_each(|(_, findings)| findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity)));
+
+    let count = |severity| subjects.iter().flat_map(|(_, all)| all).filter(|it| it.severity == severity).count();
+    let (faults, warnings) = (count(Severity::Fault), count(Severity::Warning));
+    let report = format!("{}{}, {}", report(&subjects), plural(faults, "fault"), plural(warnings, "warning"));
+    if !sql {
+        return reply.print(report + "\n").await.map(|()| (faults > 0).into());
+    }
+    let script = script(&subjects);
+    reply.note(report).await?;
+    reply.print(if script.is_empty() { "-- There is nothing to set up in SQL.\n" } else { &script }).await?;
+    Ok((faults > 0 && script.is_empty()).into())
+}
+
+async fn survey(store: &Store, source: &SourcePlan) -> Survey {
+    let (findings, tables) = join(source.connector.check(), source.connector.discover()).await;
+    let mut survey = Survey { findings, ..Survey::default() };
+    let is_stored = store.sources().is_ok_and(|stored| stored.contains(&source.name));
+    let stored =
+        block_in_place(|| is_stored.then(|| store.log(&source.name).map(|log| log.head().catalog)).transpose());
+    let catalog = stored.map_err(|error| survey.add(error.into())).ok().flatten().unwrap_or_default();
+    survey.findings.extend(catalog.stopped.clone().map(Finding::from));
+    match tables {
+        Ok(tables) => survey.add_tables(source, &tables, &catalog),
+        // The connector's own check has usually named the cause.
+        Err(_) if survey.findings.iter().any(|finding| finding.severity == Severity::Fault) => {}
+        Err(error) => survey.add(error.into()),
+    }
+    survey
+}
+
+impl Survey {
+    fn add(&mut self, finding: Finding) {
+        if !self.findings.iter().any(|known| known.message.contains(&finding.message)) {
+            self.findings.push(finding);
+        }
+    }
+
+    fn add_tables(&mut self, source: &SourcePlan, tables: &[Discovered], catalog: &Catalog) {
+        let names: Vec<_> = tables.iter().map(|found| format!("{}.{}", source.name, found.table.name)).collect();
+        let is_bound = |rule: &String| catalog.newest().any(|stream| stream.rule.names.contains(rule));
+        for rule in source.rules.keys().filter(|rule| !names.contains(rule) && !is_bound(rule)) {
+            let cure = match closest(rule, names.iter().map(String::as_str)) {
+                Some(meant) => format!("did you mean {meant:?}?"),
+                None => "correct the name, which is <source>.<schema>.<table>, or remove the rule".into(),
+            };
+            self.add(
+                Finding::new(Severity::Fault, format!("[streams.{rule:?}] matches none of its tables")).cure(cure),
+            );
+        }
+        let (mut streams, mut rows) = (Vec::new(), 0);
+        for (found, name) in tables.iter().zip(&names).filter(|(found, _)| found.refusal.is_none()) {
+            let stored = catalog.newest().find(|stream| stream.table.id == found.table.id);
+            let renamed = stored.map(|stream| follow_renames(source, stream, found, name));
+            match preview(renamed.as_ref().unwrap_or(source), &found.table) {
+                Ok(schema) => streams.push(schema),
+                Err(error) => self.add(error.within(name).into()),
+            }
+            let is_due = stored.map_or(source.backfill, |stream| stream.scan.is_some());
+            self.backfill_bytes += if is_due { found.estimated_bytes } else { 0 };
+            rows += found.estimated_rows;
+        }
+        let summary = format!("{} to capture, with about {} rows", plural(streams.len(), "table"), HumanCount(rows));
+        self.findings.push(Finding::new(Severity::Note, summary));
+        self.streams = Some(streams);
+    }
+}
+
+/// A rule stays with a table or column that has been renamed. This spells a stream's rules in today's names.
+fn follow_renames(source: &SourcePlan, stream: &Stream, found: &Discovered, name: &str) -> SourcePlan {
+    let respell = |columns: &[String]| -> Vec<String> {
+        let today = |old: &String| match stream.rule.bindings.get(old) {
+            Some(ids) => {
+                let columns =
+                    found.table.columns.iter().filter(|column| ids.contains(&column.id) || column.name == *old);
+                columns.map(|column| column.name.clone()).collect()
+            }
+            None => vec![old.clone()],
+        };
+        columns.iter().flat_map(today).collect()
+    };
+    let mut merged = Rule::default();
+    for (_, rule) in source.rules.iter().filter(|(under, _)| *under == name || stream.rule.names.contains(under)) {
+        merged.columns = rule.columns.as_deref().map(respell).or(merged.columns);
+        merged.exclude_columns.extend(respell(&rule.exclude_columns));
+        merged.hash_columns.extend(respell(&rule.hash_columns));
+    }
+    SourcePlan { rules: [(name.into(), merged)].into(), ..source.clone() }
+}
+
+async fn check_sink(sink: &SinkPlan, streams: &[&StreamSchema], are_all_known: bool) -> Vec<Finding> {
+    let taken: Vec<_> =
+        streams.iter().copied().filter(|stream| sink.streams.matches(&stream.name())).cloned().collect();
+    let mut findings = sink.connector.check(&taken).await;
+    if are_all_known {
+        for pattern in sink.streams.unmatched(&streams.iter().map(|stream| stream.name()).collect::<Vec<_>>()) {
+            let finding = Finding::new(Severity::Warning, format!("the pattern {pattern} matches no stream"));
+            findings.push(finding.cure("a stream's name is <source>.<schema>.<table>, and * matches any text"));
+        }
+        findings.push(Finding::new(Severity::Note, format!("{} to deliver", plural(taken.len(), "stream"))));
+    }
+    findings
+}
+
+/// The estimate is the tables' size on their servers, so it is a warning at worst.
+fn check_disk(dir: &Path, needed: u64) -> Result<Finding> {
+    let disk = rustix::fs::statvfs(dir).map_err(Into::into).at(dir)?;
+    let free = disk.f_bavail.saturating_mul(disk.f_frsize);
+    let (need, have) = (DecimalBytes(needed), DecimalBytes(free));
+    let message = format!("backfills need about {need}, and {} has {have} free", dir.display());
+    Ok(match needed > free / 2 {
+        true => Finding::new(Severity::Warning, message)
+            .cure("move data_dir to a larger disk, or capture fewer tables: every later change is kept too"),
+        false => Finding::new(Severity::Note, message),
+    })
+}
+
+fn report(subjects: &[(String, Vec<Finding>)]) -> String {
+    let mut text = String::new();
+    for (subject, findings) in subjects {
+        text += &format!("{subject}\n");
+        for Finding { severity, message, cure, .. } in findings {
+            text += &format!("  {}: {message}\n", format!("{severity:?}").to_lowercase());
+            text.extend(cure.iter().map(|cure| format!("    cure: {}\n", cure.replace('\n', "\n      "))));
+        }
+    }
+    text
+}
+
+fn script(subjects: &[(String, Vec<Finding>)]) -> String {
+    let mut text = String::new();
+    for (subject, findings) in subjects {
+        for (message, sql) in findings.iter().filter_map(|finding| Some((&finding.message, finding.sql.as_ref()?))) {
+            // A line break in a table's name must not end the comment.
+            text += &format!("-- {subject}: {}\n{}\n\n", printable(message, &[]), sql.trim_end());
+        }
+    }
+    text
+}
+
+pub fn plural(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

@@ -1,0 +1,116 @@
+//! `rowtide run`.
+
+use std::io::ErrorKind;
+use std::sync::Arc;
+
+use rowtide_core::{Error, Result};
+use tokio::net::TcpListener;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::task::JoinSet;
+
+use super::{Owner, progress};
+use crate::config::Config;
+use crate::socket::{self, Access, Listener};
+
+const DEFAULT_LISTEN: &str = "127.0.0.1:7878";
+
+pub async fn run(config: Config, until_caught_up: bool) -> Result<u8> {
+    let mut signals = Signals::new();
+    let interrupted = || if until_caught_up { Err(Error::failed("stopped before it had caught up")) } else { Ok(0) };
+    let service = tokio::select! {
+        service = Service::start(config) => service?,
+        () = signals.next() => return interrupted(),
+    };
+    let outcome = tokio::select! {
+        outcome = service.caught_up(), if until_caught_up => outcome.inspect(|()| tracing::info!("caught up")).map(|()| 0),
+        () = signals.next() => {
+            tracing::info!("stopping; a second signal ends it at once, which also loses nothing");
+            interrupted()
+        }
+    };
+    tokio::select! {
+        () = service.stop() => outcome,
+        () = signals.next() => Err(Error::failed("ended before everything had stopped")),
+    }
+}
+
+/// Everything that `run` runs.
+pub struct Service {
+    owner: Arc<Owner>,
+    listener: Listener,
+    /// The HTTP server and the progress display.
+    helpers: JoinSet<()>,
+}
+
+impl Service {
+    pub async fn start(config: Config) -> Result<Self> {
+        config.require_variables()?;
+        let store = match socket::access(&config.data_dir).await? {
+            Access::Owner(store) => store,
+            Access::Guest(connection) => {
+                let process = connection.peer_cred().ok().and_then(|peer| peer.pid()).filter(|id| *id > 0);
+                let process = process.map(|id| format!(" (process {id})")).unwrap_or_default();
+                let message = format!("another `rowtide run`{process} already owns {}", config.data_dir.display());
+                return Err(Error::failed(message).cure("stop that one first, or set another data_dir"));
+            }
+        };
+        let owner = Arc::new(Owner::new(store, Some(config.clone()))?);
+        let (listener, mut helpers) = (Listener::start(owner.clone())?, JoinSet::new());
+        if let Some(http) = bind(config.listen.as_deref()).await? {
+            let (owner, config) = (owner.clone(), config.clone());
+            helpers.spawn(rowtide_server::serve(http, move || owner.status(&config)));
+        }
+        let (_, plan) = owner.running.as_ref().expect("it was given a config");
+        if plan.sources.is_empty() {
+            tracing::warn!("the config has no [sources.NAME] section, so nothing is captured");
+        }
+        owner.runner.apply(plan).await?;
+        helpers.spawn(progress::show(owner.clone(), config));
+        Ok(Self { owner, listener, helpers })
+    }
+
+    pub async fn caught_up(&self) -> Result<()> {
+        self.owner.runner.caught_up().await
+    }
+
+    pub async fn stop(mut self) {
+        // From here a command or the next `run` waits for the lock.
+        drop(self.listener);
+        self.helpers.shutdown().await;
+        self.owner.runner.shutdown().await;
+    }
+}
+
+/// Capture does not need the server, so only an address that the user chose is worth failing for.
+async fn bind(chosen: Option<&str>) -> Result<Option<TcpListener>> {
+    let address = chosen.unwrap_or(DEFAULT_LISTEN);
+    let cure = "set another address under [server] with listen = \"127.0.0.1:PORT\"; port 0 picks a free one";
+    match TcpListener::bind(address).await.and_then(|listener| Ok((listener.local_addr()?, listener))) {
+        Ok((address, listener)) => {
+            tracing::info!("serving /healthz, /readyz and /metrics on http://{address}");
+            Ok(Some(listener))
+        }
+        Err(cause) if chosen.is_none() && cause.kind() == ErrorKind::AddrInUse => {
+            tracing::warn!("{address} is taken, so there are no health checks or metrics\n  cure: {cure}");
+            Ok(None)
+        }
+        Err(cause) => Err(Error::failed(format!("cannot listen on {address}: {cause}")).cure(cure)),
+    }
+}
+
+/// SIGTERM and SIGINT, which no longer end the process by themselves.
+pub struct Signals([Signal; 2]);
+
+impl Signals {
+    pub fn new() -> Self {
+        Self([SignalKind::terminate(), SignalKind::interrupt()].map(|kind| signal(kind).expect("it can be caught")))
+    }
+
+    pub async fn next(&mut self) {
+        let [terminate, interrupt] = &mut self.0;
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    }
+}

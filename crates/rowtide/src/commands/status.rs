@@ -1,0 +1,104 @@
+//! `rowtide status`.
+
+use indicatif::{DecimalBytes, HumanCount};
+use rowtide_core::Result;
+use rowtide_runner::{Progress, State, Status};
+use rowtide_sql::spell_time;
+use serde::Serialize;
+
+use super::Owner;
+use crate::config::Config;
+use crate::console::table;
+use crate::socket::Reply;
+
+#[derive(Serialize)]
+struct Report<'a> {
+    running: bool,
+    #[serde(flatten)]
+    status: &'a Status,
+}
+
+pub async fn status(owner: &Owner, config: &Config, json: bool, reply: &mut Reply) -> Result<u8> {
+    let (status, running) = (owner.status(config)?, owner.running.is_some());
+    let text = match json {
+        true => serde_json::to_string(&Report { running, status: &status }).expect("plain data") + "\n",
+        false => render(&status, running),
+    };
+    reply.print(text).await?;
+    for warning in paused_warnings(owner, &status) {
+        reply.note(format!("warning: {warning}")).await?;
+    }
+    if owner.running.as_ref().is_some_and(|(started_with, _)| !started_with.has_same_text(config)) {
+        reply.note("warning: the config has changed since `rowtide run` started\n  cure: restart it").await?;
+    }
+    Ok(if status.needs_attention() { 3 } else { 0 })
+}
+
+/// One for each source that has left the config without `remove`, which forgets its position.
+pub fn paused_warnings(owner: &Owner, status: &Status) -> Vec<String> {
+    let paused = status.sources.iter().filter(|source| source.state == State::Paused).map(|source| &source.name);
+    let warning = |name| {
+        format!(
+            "source {name} is in the data folder but not in the config. Its server still keeps changes for it (a \
+             Postgres slot holds WAL), which can fill that disk\n  cure: put [sources.{name}] back, and either let it \
+             run or drop it with `rowtide remove {name}`"
+        )
+    };
+    paused
+        .filter(|name| owner.store().log(name).map_or(true, |log| log.head().position.is_some()))
+        .map(warning)
+        .collect()
+}
+
+pub fn spell_progress(Progress { rows_read, estimated_rows }: Progress) -> String {
+    match estimated_rows > rows_read {
+        true => {
+            let percent = u128::from(rows_read) * 100 / u128::from(estimated_rows);
+            format!("{} of about {} rows ({percent}%)", HumanCount(rows_read), HumanCount(estimated_rows))
+        }
+        false => format!("{} rows", HumanCount(rows_read)),
+    }
+}
+
+fn render(status: &Status, running: bool) -> String {
+    let state = |state: State| format!("{state:?}").to_lowercase();
+    let seconds = |lag: f64| format!("{lag:.3} s");
+    let mut parts = vec![format!("Rowtide is {}.\n", if running { "running" } else { "not running" })];
+
+    let sources = status.sources.iter().map(|source| {
+        [
+            source.name.clone(),
+            state(source.state),
+            if source.state == State::Running { seconds(source.lag_seconds) } else { String::new() },
+            DecimalBytes(source.stored_bytes).to_string(),
+            source.retained_bytes.map(|bytes| DecimalBytes(bytes).to_string()).unwrap_or_default(),
+            source.last_commit.map(|micros| spell_time(micros - micros % 1_000_000)).unwrap_or_default(),
+        ]
+    });
+    let header = ["source", "state", ">lag", ">stored", ">held on server", "last commit"];
+    parts.push(table(header, &sources.collect::<Vec<_>>()));
+
+    let streams = status.sources.iter().flat_map(|source| &source.streams);
+    let rows = streams.clone().map(|stream| {
+        let details: Vec<_> = stream.progress.map(spell_progress).into_iter().chain(stream.reason.clone()).collect();
+        [stream.name.clone(), state(stream.state), HumanCount(stream.changes).to_string(), details.join(", because ")]
+    });
+    let rows: Vec<_> = rows.collect();
+    parts.extend((!rows.is_empty()).then(|| table(["stream", "state", ">changes", "progress"], &rows)));
+
+    let sinks = status.sinks.iter().map(|sink| {
+        [sink.name.clone(), state(sink.state), seconds(sink.lag_seconds), HumanCount(sink.delivered).to_string()]
+    });
+    let rows: Vec<_> = sinks.collect();
+    parts.extend((!rows.is_empty()).then(|| table(["sink", "state", ">lag", ">delivered"], &rows)));
+
+    for source in &status.sources {
+        parts.extend(source.error.iter().map(|error| format!("source {}: {error}\n", source.name)));
+        for stream in source.streams.iter().filter(|stream| stream.error != source.error) {
+            parts.extend(stream.error.iter().map(|error| format!("{}: {error}\n", stream.name)));
+        }
+    }
+    parts
+        .extend(status.sinks.iter().filter_map(|sink| Some(format!("sink {}: {}\n", sink.name, sink.error.as_ref()?))));
+    parts.join("\n")
+}

@@ -1,0 +1,157 @@
+//! `rowtide tail`. It keeps its place across restarts of `run`, and holds the data folder only for a moment.
+
+use std::io::Write;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rowtide_core::text::Cells;
+use rowtide_core::{Offset, Operation, Result, Rows, StreamId, ValueType};
+use rowtide_formats::{ChangeEncoder, Format, Formulas};
+use rowtide_sql::{Found, Streams, printable, shown_columns, spell_time};
+use rowtide_store::{Entry, Reader};
+use serde::{Deserialize, Serialize};
+use tokio::task::block_in_place;
+
+use super::{Owner, Request};
+use crate::config::Config;
+use crate::console;
+use crate::socket::{self, Ending, Reply};
+
+const POLL: Duration = Duration::from_millis(100);
+/// Output goes out at the log's head, or when it is this large.
+const CHUNK_BYTES: usize = 64 << 10;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Tail {
+    pub stream: String,
+    pub start: Start,
+    pub json: bool,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Start {
+    /// With this many of the latest changes.
+    Last(u64),
+    After(Offset),
+}
+
+pub async fn follow(config: &Config, mut tail: Tail) -> Result<u8> {
+    // Each `run` replaces files in the folder, so even one that has come and gone between two polls shows.
+    let stamp = || config.data_dir.metadata().and_then(|folder| folder.modified()).ok();
+    let following = async {
+        loop {
+            let (request, seen) = (Request::Tail(tail.clone()), stamp());
+            let output = |lines: &[u8], offset: Option<Offset>| {
+                tail.start = offset.map_or(tail.start, Start::After);
+                console::print(lines)
+            };
+            match socket::call(config, request, output).await? {
+                Ending::Unwanted => return Ok(0),
+                Ending::Cut => tokio::time::sleep(POLL).await,
+                Ending::Done(_) => {
+                    console::note("waiting for `rowtide run` to capture more");
+                    while stamp() == seen && socket::connect(&config.data_dir).await.is_err() {
+                        tokio::time::sleep(POLL).await;
+                    }
+                }
+            }
+        }
+    };
+    tokio::select! {
+        outcome = following => outcome,
+        () = console::stdout_closed() => Ok(0),
+    }
+}
+
+impl Tail {
+    /// Ends at the log's head, unless `run` is running.
+    pub(super) async fn execute(self, owner: Arc<Owner>, reply: &mut Reply) -> Result<u8> {
+        let found = block_in_place(|| Streams::pin(owner.store())?.find(&self.stream))?;
+        let schema = found.stream.schema();
+        let (mut heads, is_live) = (owner.store().log(&schema.source)?.subscribe(), owner.running.is_some());
+        // Committed frames never change, so a slow reader need not keep `run` from starting.
+        drop(owner);
+        let mut after = match self.start {
+            Start::After(offset) => offset,
+            Start::Last(count) => block_in_place(|| before_last(&found, count))?,
+        };
+        let (mut reader, mut out) = (Reader::new(found.head.clone(), after), Vec::new());
+        reply.print_until(&[], after).await?;
+        loop {
+            let catalog = reader.head().catalog.clone();
+            let is_named = |id: StreamId| catalog.streams.get(&id).is_some_and(|it| it.schema().table == schema.table);
+            let is_at_head = block_in_place(|| -> Result<bool> {
+                while out.len() < CHUNK_BYTES {
+                    match reader.next(is_named)? {
+                        Some(Entry::Rows(group)) => {
+                            group.iter().try_for_each(|rows| self.write(rows, &mut after, &mut out))?
+                        }
+                        Some(Entry::Commit(_)) => {}
+                        None => return Ok(true),
+                    }
+                }
+                Ok(false)
+            })?;
+            if !out.is_empty() {
+                reply.print_until(&std::mem::take(&mut out), after).await?;
+            }
+            if is_at_head {
+                if !is_live || heads.changed().await.is_err() {
+                    return Ok(0);
+                }
+                reader.extend(heads.borrow_and_update().clone())?;
+            }
+        }
+    }
+
+    /// Writes the rows after an offset, and moves it past them.
+    fn write(&self, rows: &Rows, after: &mut Offset, out: &mut Vec<u8>) -> Result<()> {
+        let offsets = rows.offsets.values();
+        let mut new = offsets.partition_point(|offset| *offset <= after.0)..rows.len();
+        after.0 = offsets[rows.len() - 1].max(after.0);
+        if self.json {
+            let mut encoder = ChangeEncoder::new(rows, Format::Jsonl, Formulas::Keep)?;
+            return new.try_for_each(|row| encoder.write(row, out));
+        }
+        let columns = shown_columns(&rows.schema).iter().zip(&rows.values);
+        let columns: Vec<_> = columns.map(|(column, array)| (column, Cells::new(array))).collect();
+        for row in new {
+            let (operation, time) = (rows.operation(row), rows.committed_at.value(row));
+            write!(out, "{}  {:8}", spell_time(time - time % 1_000_000), operation.name()).ok();
+            for (column, cells) in &columns {
+                let name = printable(&column.name, &[]);
+                match cells.text(row) {
+                    // A delete has null where the source said nothing.
+                    None if operation == Operation::Delete => continue,
+                    None => write!(out, " {name}=NULL"),
+                    Some(text) if column.stored_type() == ValueType::Text => write!(out, " {name}={text:?}"),
+                    Some(text) => write!(out, " {name}={}", printable(&text, &[])),
+                }
+                .ok();
+            }
+            out.push(b'\n');
+        }
+        Ok(())
+    }
+}
+
+/// The offset that a stream's last few changes come after. It looks back in growing steps, as the log may be long.
+fn before_last(Found { head, stream }: &Found, count: u64) -> Result<Offset> {
+    let (no_columns, total) = (Arc::new(stream.schema().project(&[])), head.count(stream.id()));
+    if count >= total.changes {
+        return Ok(stream.versions[0].since);
+    }
+    let (mut until, mut span, mut needed) = (total.last, count as i64 + 1, count as usize);
+    while until > stream.versions[0].since {
+        let (after, mut latest) = (Offset((until.0 - span).max(0)), std::collections::VecDeque::new());
+        for rows in head.changes(&no_columns, after, until) {
+            latest.extend(rows?.offsets.values().iter().copied());
+            latest.drain(..latest.len().saturating_sub(needed + 1));
+        }
+        if latest.len() > needed {
+            return Ok(Offset(latest[0]));
+        }
+        (until, span, needed) = (after, span.saturating_mul(16), needed - latest.len());
+    }
+    Ok(until)
+}

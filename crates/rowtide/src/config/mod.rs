@@ -1,0 +1,122 @@
+//! `rowtide.toml`.
+
+mod document;
+mod plan;
+mod section;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use document::Faults;
+use rowtide_core::{At, Error, Result, Secret};
+use rowtide_runner::Plan;
+use rowtide_store::Store;
+pub use section::Section;
+use serde::{Deserialize, Serialize};
+
+/// Stands in for the data folder's id until that has been opened.
+const NO_INSTALLATION: &str = "000000000000";
+
+/// A config that has no faults, apart from variables that only connectors need.
+///
+/// It travels with each request, so that a command sees its caller's file and environment on either side of the socket.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Config {
+    pub data_dir: PathBuf,
+    /// `None` if the config leaves it to the default.
+    pub listen: Option<String>,
+    file: File,
+    /// The variables that sources and sinks need and that are not set. A query can do without them.
+    unset: Option<Error>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct File {
+    /// Absolute.
+    path: PathBuf,
+    text: String,
+    /// The environment variables that the text names.
+    variables: BTreeMap<String, String>,
+}
+
+/// What a file says.
+struct Contents {
+    data_dir: PathBuf,
+    listen: Option<String>,
+    plan: Plan,
+}
+
+impl Config {
+    pub fn load(path: &Path) -> Result<Self> {
+        let text = std::fs::read_to_string(path).map_err(|cause| {
+            let error = Error::usage(format!("{}: {cause}", path.display()));
+            match cause.kind() {
+                ErrorKind::NotFound => error.cure("write a config with `rowtide init URL`, or name one with -c FILE"),
+                ErrorKind::InvalidData => error.cure("save it as UTF-8"),
+                _ => error,
+            }
+        })?;
+        Self::parse(path, &text, |name| std::env::var(name).ok())
+    }
+
+    pub fn parse(path: &Path, text: &str, environment: impl Fn(&str) -> Option<String>) -> Result<Self> {
+        let text = text.trim_start_matches('\u{feff}').to_owned();
+        let variables = document::variable_names(&text).filter_map(|name| Some((name.into(), environment(name)?)));
+        let file = File { path: std::path::absolute(path).at(path)?, variables: variables.collect(), text };
+        let faults = Faults::default();
+        let Contents { data_dir, listen, .. } = file.read(NO_INSTALLATION, &Secret::new(""), &faults);
+        match faults.report(&file) {
+            Some(error) if !faults.can_wait() => Err(error),
+            unset => Ok(Self { data_dir, listen, file, unset }),
+        }
+    }
+
+    /// Fails if [`Self::plan`] would.
+    pub fn require_variables(&self) -> Result<()> {
+        self.unset.clone().map_or(Ok(()), Err)
+    }
+
+    /// The sources and sinks, under the data folder's identity.
+    pub fn plan(&self, store: &Store) -> Result<Plan> {
+        self.plan_for(&store.id(), &Secret::new(store.hash_key()))
+    }
+
+    /// Sources and sinks that are fit only to discover tables.
+    pub fn anonymous_plan(&self) -> Result<Plan> {
+        self.plan_for(NO_INSTALLATION, &Secret::new(""))
+    }
+
+    pub fn has_same_text(&self, other: &Self) -> bool {
+        self.file.text == other.file.text
+    }
+
+    fn plan_for(&self, installation: &str, hash_key: &Secret) -> Result<Plan> {
+        let faults = Faults::default();
+        let contents = self.file.read(installation, hash_key, &faults);
+        faults.report(&self.file).map_or(Ok(contents.plan), Err)
+    }
+}
+
+impl File {
+    /// The result is of use only if no fault was recorded.
+    fn read(&self, installation: &str, default_hash_key: &Secret, faults: &Faults) -> Contents {
+        let base_dir = self.path.parent().unwrap_or(&self.path);
+        let mut root = Section::root(document::parse(self, faults), faults);
+        let data_dir = root.take_if("data_dir", |dir: &String| !dir.is_empty(), "must name a folder");
+        let hash_key = root.take_if("hash_key", |key: &Secret| !key.expose().is_empty(), "must not be empty");
+        let listen = root.section("server").and_then(|mut server| {
+            let is_address = |address: &String| {
+                address.rsplit_once(':').is_some_and(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok())
+            };
+            let listen = server.take_if("listen", is_address, "must be a host and a port, such as \"127.0.0.1:7878\"");
+            server.finish();
+            listen
+        });
+        let plan = plan::read(&mut root, installation, base_dir, hash_key.as_ref().unwrap_or(default_hash_key));
+        root.finish();
+        Contents { data_dir: base_dir.join(data_dir.as_deref().unwrap_or("data")), listen, plan }
+    }
+}

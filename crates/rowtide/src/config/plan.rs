@@ -1,0 +1,90 @@
+//! The `[sources]`, `[streams]` and `[sinks]` sections.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use rowtide_core::{Error, Identity, Secret};
+use rowtide_runner::{Plan, Rule, SinkPlan, SourcePlan};
+use rowtide_sql::closest;
+
+use super::section::{Section, suggest};
+use crate::connectors::{self, Build, Connector};
+
+/// A name goes into file names and, with the installation's id, into a Postgres name of at most 63 bytes.
+const LONGEST_NAME: usize = 40;
+
+pub fn read(root: &mut Section, installation: &str, base_dir: &Path, hash_key: &Secret) -> Plan {
+    let identity =
+        |name: &str| Identity { installation: installation.into(), name: name.into(), base_dir: base_dir.into() };
+    let (sources, sinks) = (named(root, "sources"), named(root, "sinks"));
+    let rules = rules(root, &sources.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>());
+    let sources = sources.into_iter().filter_map(|(name, mut section)| {
+        let settings = section.settings();
+        let (backfill, max_rate) = (section.take("backfill").unwrap_or(true), section.take("max_rate"));
+        let connector = builder(&mut section, |connector| connector.source)?(section, identity(&name))?;
+        let own = rules.iter().filter(|(stream, _)| source_of(stream) == name);
+        let rules = own.map(|(stream, rule)| (stream.clone(), rule.clone())).collect();
+        Some(SourcePlan { name, connector, backfill, max_rate, rules, hash_key: hash_key.clone(), settings })
+    });
+    let sinks = sinks.into_iter().filter_map(|(name, mut section)| {
+        let settings = section.settings();
+        let streams = section.take("streams").unwrap_or_else(|| vec!["*".to_owned()].into());
+        let connector = builder(&mut section, |connector| connector.sink)?(section, identity(&name))?;
+        Some(SinkPlan { name, connector, streams, settings })
+    });
+    Plan { sources: sources.collect(), sinks: sinks.collect() }
+}
+
+fn named<'a>(root: &mut Section<'a>, key: &'static str) -> Vec<(String, Section<'a>)> {
+    let sections = root.sections(key);
+    for (index, (name, section)) in sections.iter().enumerate() {
+        let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-'));
+        if !is_plain || name.is_empty() || name.starts_with('-') || name.len() > LONGEST_NAME {
+            let cure = format!("use up to {LONGEST_NAME} letters, digits, `_` and `-`, and do not start with `-`");
+            section.fault(Error::usage("this name cannot be used").cure(cure));
+        } else if sections[..index].iter().any(|(other, _)| other.eq_ignore_ascii_case(name)) {
+            section.fault(Error::usage("this name differs from another only in case").cure("rename one of them"));
+        }
+    }
+    sections
+}
+
+/// The connector that the section's `type` names.
+fn builder<T: ?Sized>(section: &mut Section, role: fn(&Connector) -> Option<Build<T>>) -> Option<Build<T>> {
+    let able = connectors::all().iter().filter(|connector| role(connector).is_some());
+    let names: Vec<_> = able.clone().map(|connector| connector.name).collect();
+    if !section.has("type") {
+        section.fault(Error::usage("`type` is missing").cure(suggest("", &names)));
+    }
+    section.take_with("type", |name: String| {
+        let found = able.clone().find(|connector| connector.name == name).and_then(role);
+        found.ok_or_else(|| Error::usage("this build has no such `type` here").cure(suggest(&name, &names)))
+    })
+}
+
+fn rules(root: &mut Section, sources: &[&str]) -> BTreeMap<String, Rule> {
+    let read = |(stream, mut section): (String, Section)| {
+        if !stream.contains('.') {
+            let cure = "put the whole name in quotes: [streams.\"<source>.<schema>.<table>\"]";
+            section.fault(Error::usage("this is not a stream's name").cure(cure));
+            return None;
+        }
+        if !sources.contains(&source_of(&stream)) {
+            let cure = match closest(source_of(&stream), sources.iter().copied()) {
+                Some(meant) => format!("did you mean the source `{meant}`?"),
+                None => "a stream's name is <source>.<schema>.<table>".into(),
+            };
+            section.fault(Error::usage("this rule names no source in the config").cure(cure));
+        }
+        let rule: Rule = section.rest()?;
+        if rule.columns.is_some() && !rule.exclude_columns.is_empty() {
+            section.fault(Error::usage("`columns` and `exclude_columns` are both set").cure("keep one of them"));
+        }
+        Some((stream, rule))
+    };
+    root.sections("streams").into_iter().filter_map(read).collect()
+}
+
+fn source_of(stream: &str) -> &str {
+    stream.split_once('.').map_or(stream, |(source, _)| source)
+}

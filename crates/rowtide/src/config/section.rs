@@ -1,0 +1,210 @@
+//! Reads one TOML table key by key, and goes on after a fault so that all are reported together.
+
+use rowtide_core::{Error, Identity, Result, Secret};
+use rowtide_sql::closest;
+use serde::Deserialize;
+use serde::de::{self, DeserializeOwned, Visitor};
+use toml::Spanned;
+use toml::de::{DeTable, DeValue, ValueDeserializer};
+
+use super::document::Faults;
+
+pub struct Section<'a> {
+    /// Such as `sources.shop`, and empty at the top.
+    path: String,
+    at: usize,
+    /// The keys that have not been taken.
+    table: DeTable<'a>,
+    /// The keys that have been asked for.
+    known: Vec<&'static str>,
+    faults: &'a Faults,
+}
+
+impl<'a> Section<'a> {
+    pub(super) fn root(table: DeTable<'a>, faults: &'a Faults) -> Self {
+        Self { path: String::new(), at: 0, table, known: Vec::new(), faults }
+    }
+
+    /// Makes a connector from the keys that are left.
+    pub fn build<C: DeserializeOwned, T>(mut self, identity: Identity, new: fn(C, Identity) -> Result<T>) -> Option<T> {
+        new(self.rest()?, identity).map_err(|error| self.fault(error)).ok()
+    }
+
+    pub(super) fn has(&self, key: &str) -> bool {
+        self.table.contains_key(key)
+    }
+
+    pub(super) fn take<T: DeserializeOwned>(&mut self, key: &'static str) -> Option<T> {
+        self.take_with(key, Ok)
+    }
+
+    pub(super) fn take_if<T: DeserializeOwned>(
+        &mut self,
+        key: &'static str,
+        test: fn(&T) -> bool,
+        rule: &str,
+    ) -> Option<T> {
+        self.take_with(key, |value| {
+            test(&value).then_some(value).ok_or_else(|| Error::usage(format!("`{key}` {rule}")))
+        })
+    }
+
+    pub(super) fn take_with<T: DeserializeOwned, U>(
+        &mut self,
+        key: &'static str,
+        convert: impl FnOnce(T) -> Result<U>,
+    ) -> Option<U> {
+        self.known.push(key);
+        let value = self.table.remove(key).filter(|value| !self.faults.covers(value))?;
+        let at = value.span().start;
+        let read = T::deserialize(ValueDeserializer::from(value)).map_err(|cause| wrong_value(key, &cause));
+        read.and_then(convert).map_err(|error| self.fault_at(at, error)).ok()
+    }
+
+    pub(super) fn section(&mut self, key: &'static str) -> Option<Self> {
+        self.known.push(key);
+        let value = self.table.remove(key)?;
+        self.child(key, value)
+    }
+
+    /// Each `[key.NAME]` with its name.
+    pub(super) fn sections(&mut self, key: &'static str) -> Vec<(String, Self)> {
+        let Some(mut parent) = self.section(key) else { return Vec::new() };
+        let children = std::mem::take(&mut parent.table).into_iter();
+        children
+            .filter_map(|(name, value)| Some((name.get_ref().to_string(), parent.child(name.get_ref(), value)?)))
+            .collect()
+    }
+
+    /// The keys that are left, spelled so that only a change of meaning changes the text.
+    pub(super) fn settings(&self) -> Secret {
+        Secret::new(format!("{:?}", toml::Table::deserialize(self.deserializer()).ok()))
+    }
+
+    /// Reads the keys that are left as a struct.
+    pub(super) fn rest<T: DeserializeOwned>(&mut self) -> Option<T> {
+        let mut fields: &[&str] = &[];
+        T::deserialize(FieldNames(&mut fields)).ok();
+        self.known.extend(fields);
+        // A key that is at fault is left out of the next try, and is then not reported as missing too.
+        let mut excused = self.refuse_unknown();
+        let mut is_sound = excused.is_empty() && !self.table.values().any(|value| self.faults.covers(value));
+        loop {
+            let cause = match T::deserialize(self.deserializer()) {
+                Ok(value) => return is_sound.then_some(value),
+                Err(cause) => cause,
+            };
+            if let Some(missing) = cause.message().strip_prefix("missing field ") {
+                if !excused.iter().any(|key| key == missing.trim_matches('`')) {
+                    self.fault(Error::usage(format!("{missing} is missing")));
+                }
+                return None;
+            }
+            let at = cause.span().map_or(self.at, |span| span.start);
+            let Some((key, value)) = self.table.iter().find(|(_, value)| value.span().contains(&at)) else {
+                self.fault_at(at, wrong_value("a value", &cause));
+                return None;
+            };
+            let key = key.get_ref().to_string();
+            if !self.faults.covers(value) {
+                self.fault_at(at, wrong_value(&key, &cause));
+            }
+            self.table.remove(key.as_str());
+            excused.push(key);
+            is_sound = false;
+        }
+    }
+
+    /// Reports the keys that nothing took.
+    pub(super) fn finish(mut self) {
+        self.refuse_unknown();
+    }
+
+    pub(super) fn fault(&self, error: Error) {
+        self.fault_at(self.at, error);
+    }
+
+    fn fault_at(&self, at: usize, error: Error) {
+        self.faults.add(at, if self.path.is_empty() { error } else { error.within(format!("[{}]", self.path)) });
+    }
+
+    fn child(&self, name: &str, value: Spanned<DeValue<'a>>) -> Option<Self> {
+        let name = if name.contains('.') { format!("{name:?}") } else { name.into() };
+        let (at, path) =
+            (value.span().start, if self.path.is_empty() { name } else { format!("{}.{name}", self.path) });
+        let DeValue::Table(table) = value.into_inner() else {
+            let example = if self.path.is_empty() { path.clone() } else { format!("{}.NAME", self.path) };
+            let error = Error::usage(format!("`{path}` must be a section"));
+            self.faults
+                .add(at, error.cure(format!("put its keys under a line such as [{example}], with single brackets")));
+            return None;
+        };
+        Some(Self { path, at, table, known: Vec::new(), faults: self.faults })
+    }
+
+    /// Returns the key that each most likely meant.
+    fn refuse_unknown(&mut self) -> Vec<String> {
+        let mut meant = Vec::new();
+        for (key, value) in std::mem::take(&mut self.table) {
+            if self.known.contains(&&**key.get_ref()) {
+                self.table.insert(key, value);
+                continue;
+            }
+            let error = Error::usage(format!("unknown key `{}`", key.get_ref()));
+            self.fault_at(key.span().start, error.cure(suggest(key.get_ref(), &self.known)));
+            meant.push(closest(key.get_ref(), self.known.iter().copied()).unwrap_or_default().into());
+        }
+        meant
+    }
+
+    fn deserializer(&self) -> ValueDeserializer<'a> {
+        Spanned::new(self.at..self.at, DeValue::Table(self.table.clone())).into()
+    }
+}
+
+/// The cure for a name that is not among the known ones.
+pub(super) fn suggest(typed: &str, known: &[&str]) -> String {
+    match closest(typed, known.iter().copied()) {
+        Some(meant) => format!("did you mean `{meant}`?"),
+        None => format!("use one of {}", known.join(", ")),
+    }
+}
+
+/// Serde quotes the value that it found, which may be a secret, so only what it expected is kept.
+fn wrong_value(key: &str, cause: &toml::de::Error) -> Error {
+    let expected = cause.message().rsplit_once(", expected ").map(|(_, expected)| match expected {
+        "a sequence" => "a list in [brackets]",
+        "a boolean" => "true or false, with no quotes",
+        "a nonzero u64" => "a whole number above zero",
+        other => other,
+    });
+    Error::usage(
+        expected.map_or_else(|| format!("`{key}` is not valid"), |expected| format!("`{key}` must be {expected}")),
+    )
+}
+
+/// Learns a struct's keys by being asked for it.
+struct FieldNames<'a>(&'a mut &'static [&'static str]);
+
+impl<'de> de::Deserializer<'de> for FieldNames<'_> {
+    type Error = de::value::Error;
+
+    fn deserialize_struct<V: Visitor<'de>>(
+        self,
+        _: &'static str,
+        fields: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value, Self::Error> {
+        *self.0 = fields;
+        self.deserialize_any(visitor)
+    }
+
+    fn deserialize_any<V: Visitor<'de>>(self, _: V) -> Result<V::Value, Self::Error> {
+        Err(de::Error::custom("only the names were wanted"))
+    }
+
+    serde::forward_to_deserialize_any! {
+        bool i8 i16 i32 i64 u8 u16 u32 u64 f32 f64 char str string bytes byte_buf option unit unit_struct newtype_struct
+        seq tuple tuple_struct map enum identifier ignored_any
+    }
+}
