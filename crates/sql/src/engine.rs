@@ -17,6 +17,7 @@ use datafusion::sql::parser::Statement as Parsed;
 use datafusion::sql::sqlparser::ast::Statement;
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
+use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use rowtide_core::{At, Error, Result};
@@ -31,6 +32,10 @@ const MEMORY_BYTES: usize = if cfg!(test) { 64 << 20 } else { 512 << 20 };
 const PARTITIONS: usize = 2;
 /// DataFusion sizes batches in rows, and a sort fails unless many of them fit in memory.
 const BATCH_BYTES: usize = MEMORY_BYTES / 512;
+/// Bounds how deep a chain of operators, unions or joins can nest, and so the stack that planning it takes.
+const MOST_WORDS: usize = 2500;
+/// The stack that a thread needs to run any query that is accepted.
+pub const STACK_BYTES: usize = 256 << 20;
 
 /// Only the owner of the data folder may have one, and only one.
 pub struct Engine {
@@ -135,7 +140,19 @@ impl Answer {
 }
 
 fn parse(sql: &str) -> Result<Statement> {
-    let statements = Parser::parse_sql(&GenericDialect, sql).map_err(|cause| Error::usage(cause.to_string()))?;
+    let tokens = Tokenizer::new(&GenericDialect, sql).tokenize_with_location();
+    let tokens = tokens.map_err(|cause| Error::usage(cause.to_string()))?;
+    let is_word = |token: &Token| {
+        let is_value = matches!(token, Token::Number(..) | Token::SingleQuotedString(_));
+        !is_value
+            && !matches!(token, Token::Whitespace(_) | Token::Comma | Token::Period | Token::LParen | Token::RParen)
+    };
+    if tokens.iter().filter(|it| is_word(&it.token)).count() > MOST_WORDS {
+        let error = Error::usage(format!("the query has more than {MOST_WORDS} words and operators"));
+        return Err(error.cure("write a long chain of OR as IN (...), whose values do not count"));
+    }
+    let statements = Parser::new(&GenericDialect).with_tokens_with_locations(tokens).parse_statements();
+    let statements = statements.map_err(|cause| Error::usage(cause.to_string()))?;
     let [statement] = statements.try_into().map_err(|_| Error::usage("a query is exactly one SQL statement"))?;
     Ok(statement)
 }

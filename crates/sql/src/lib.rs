@@ -13,7 +13,7 @@ mod provider;
 mod relations;
 mod streams;
 
-pub use engine::{Answer, Engine};
+pub use engine::{Answer, Engine, STACK_BYTES};
 pub use grid::{Grid, printable};
 pub use output::{Encoder, Format};
 pub use pin::{Reading, spell_time};

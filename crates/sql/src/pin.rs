@@ -59,7 +59,7 @@ pub fn choose(streams: &BTreeMap<StreamKey, Found>, reading: Reading) -> Result<
         let troubles: Vec<_> = source.iter().filter_map(|found| found.trouble()).collect();
         pins.notes.extend(troubles.iter().map(Error::to_string));
         let gone = source.iter().filter(|found| found.stream.gone).map(|found| found.stream.name());
-        pins.notes.extend(gone.map(|name| format!("{name} was dropped or deselected, and these are its last rows")));
+        pins.notes.extend(gone.map(|name| format!("{name} is no longer captured, and these are its last rows")));
         if troubles.is_empty() || reading == Reading::AllowIncomplete {
             pins.offsets.extend(source.iter().map(|found| (found.key(), found.head.offset())));
             continue;

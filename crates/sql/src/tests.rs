@@ -168,6 +168,7 @@ async fn nothing_is_written_and_no_file_is_read() {
         "EXPLAIN ANALYZE INSERT INTO shop.public.t VALUES (2, 'b')".into(),
         "SET datafusion.execution.batch_size = 1".into(),
         "SELECT 1; SELECT 2".into(),
+        format!("SELECT 1{}", "+1".repeat(60_000)),
         format!("COPY (SELECT 1) TO '{}'", path.display()),
         format!("CREATE EXTERNAL TABLE x STORED AS CSV LOCATION '{}'", path.display()),
         format!("SELECT * FROM '{}'", shop.store.dir().join("folder.json").display()),

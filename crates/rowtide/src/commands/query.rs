@@ -3,7 +3,7 @@
 use std::sync::{Arc, LazyLock};
 
 use rowtide_core::{Error, Result};
-use rowtide_sql::{Encoder, Engine, Format, Reading, Streams};
+use rowtide_sql::{Encoder, Engine, Format, Reading, STACK_BYTES, Streams};
 use serde::{Deserialize, Serialize};
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::mpsc;
@@ -12,11 +12,11 @@ use tokio::task::{JoinSet, block_in_place};
 use super::Owner;
 use crate::socket::Reply;
 
-/// Queries have threads of their own, so that a heavy one does not hold up capture's sockets. Their stacks take the
-/// deepest expression that fits on a command line, since an overflow would end `run`; untouched pages cost nothing.
+/// Queries have threads of their own, so that a heavy one does not hold up capture's sockets. Their stacks are large
+/// because an overflow would end `run`. Untouched pages cost nothing.
 static THREADS: LazyLock<Runtime> = LazyLock::new(|| {
     let mut builder = Builder::new_multi_thread();
-    builder.worker_threads(2).thread_name("query").thread_stack_size(256 << 20).enable_all();
+    builder.worker_threads(2).thread_name("query").thread_stack_size(STACK_BYTES).enable_all();
     builder.build().expect("the system starts threads")
 });
 
