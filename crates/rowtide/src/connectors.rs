@@ -40,7 +40,7 @@ pub fn all() -> &'static [Connector] {
             sink: None,
             schemes: &["sqlite"],
             is_embedded: true,
-            starter: "# Set this to true to let Rowtide put triggers and a log table into the database, which capture needs.\n\
+            starter: "# Capture needs triggers and a log table in the database. Set this to true to allow them.\n\
                       install_triggers = false\n",
         },
         #[cfg(feature = "file")]

@@ -22,7 +22,9 @@ pub async fn run(config: Config, until_caught_up: bool) -> Result<u8> {
         () = signals.next() => return interrupted(),
     };
     let outcome = tokio::select! {
-        outcome = service.caught_up(), if until_caught_up => outcome.inspect(|()| tracing::info!("caught up")).map(|()| 0),
+        outcome = service.caught_up(), if until_caught_up => {
+            outcome.inspect(|()| tracing::info!("caught up")).map(|()| 0)
+        }
         () = signals.next() => {
             tracing::info!("stopping; a second signal ends it at once, which also loses nothing");
             interrupted()

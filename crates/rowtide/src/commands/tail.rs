@@ -39,6 +39,7 @@ pub async fn follow(config: &Config, mut tail: Tail) -> Result<u8> {
     // Each `run` replaces files in the folder, so even one that has come and gone between two polls shows.
     let stamp = || config.data_dir.metadata().and_then(|folder| folder.modified()).ok();
     let following = async {
+        let mut is_waiting = false;
         loop {
             let (request, seen) = (Request::Tail(tail.clone()), stamp());
             let output = |lines: &[u8], offset: Option<Offset>| {
@@ -47,9 +48,14 @@ pub async fn follow(config: &Config, mut tail: Tail) -> Result<u8> {
             };
             match socket::call(config, request, output).await? {
                 Ending::Unwanted => return Ok(0),
-                Ending::Cut => tokio::time::sleep(POLL).await,
+                Ending::Cut => {
+                    is_waiting = false;
+                    tokio::time::sleep(POLL).await;
+                }
                 Ending::Done(_) => {
-                    console::note("waiting for `rowtide run` to capture more");
+                    if !std::mem::replace(&mut is_waiting, true) {
+                        console::note("waiting for `rowtide run` to capture more");
+                    }
                     while stamp() == seen && socket::connect(&config.data_dir).await.is_err() {
                         tokio::time::sleep(POLL).await;
                     }
