@@ -165,6 +165,23 @@ pub trait SinkConnector: Send + Sync {
 
     /// Shuts out writers with a lower epoch, undoes what was never committed, and returns the last committed progress.
     async fn open_sink(&self, epoch: u64) -> Result<(Box<dyn Sink>, Option<String>)>;
+
+    /// Reads a stream's table back, beside a running writer and without shutting it out. `None` if the sink has no
+    /// such table, as is always so where it holds no state.
+    async fn read_back(&self, _schema: &StreamSchema) -> Result<Option<Box<dyn Contents>>> {
+        Ok(None)
+    }
+}
+
+/// A sink's table as one commit left it.
+#[async_trait]
+pub trait Contents: Send {
+    /// What that commit stored.
+    fn progress(&self) -> Option<&str>;
+
+    /// The next few megabytes of rows, in any order: an array for each column of the schema, of its stored type, or
+    /// text where a value does not fit that. What the sink was given comes back equal, however the target spells it.
+    async fn next(&mut self) -> Result<Option<Vec<ArrayRef>>>;
 }
 
 /// Nothing that a sink is given counts until `commit`.
@@ -176,6 +193,12 @@ pub trait Sink: Send {
 
     /// Takes batches of one source, at most one to a stream. Their offsets interleave, and give the source's order.
     async fn write(&mut self, batches: &[Rows]) -> Result<()>;
+
+    /// Applies all that was given without committing it, so that a row which the target rejects is reported now, as
+    /// [`ErrorKind::Attention`](crate::ErrorKind::Attention). The runner finds that row by trying ever fewer.
+    async fn flush(&mut self) -> Result<()> {
+        Ok(())
+    }
 
     /// Makes all that was given durable together with `progress`, or fails if a higher epoch has opened the sink.
     async fn commit(&mut self, progress: &str) -> Result<()>;

@@ -14,8 +14,8 @@ pub mod text;
 pub use builder::ColumnBuilder;
 pub use changes::{Changes, ChangesBuilder, Omitted, Run, TableBuilder, TableChanges, Transaction};
 pub use connector::{
-    Chunk, Discovered, Event, Fence, Finding, Identity, Key, Position, Resume, Scan, Severity, Sink, SinkConnector,
-    Snapshot, Source, SourceConnector,
+    Chunk, Contents, Discovered, Event, Fence, Finding, Identity, Key, Position, Resume, Scan, Severity, Sink,
+    SinkConnector, Snapshot, Source, SourceConnector,
 };
 pub use error::{At, Error, ErrorKind, Result};
 pub use names::{Globs, Secret, TableName};

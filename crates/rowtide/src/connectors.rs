@@ -33,6 +33,24 @@ pub fn all() -> &'static [Connector] {
             is_embedded: false,
             starter: "",
         },
+        #[cfg(feature = "sqlserver")]
+        Connector {
+            name: "sqlserver",
+            source: Some(|section, id| Some(Arc::new(section.build(id, rowtide_sqlserver::SqlServerSource::new)?))),
+            sink: Some(|section, id| Some(Arc::new(section.build(id, rowtide_sqlserver::SqlServerSink::new)?))),
+            schemes: &["sqlserver", "mssql"],
+            is_embedded: false,
+            starter: "",
+        },
+        #[cfg(feature = "mysql")]
+        Connector {
+            name: "mysql",
+            source: Some(|section, id| Some(Arc::new(section.build(id, rowtide_mysql::MySqlSource::new)?))),
+            sink: Some(|section, id| Some(Arc::new(section.build(id, rowtide_mysql::MySqlSink::new)?))),
+            schemes: &["mysql", "mariadb"],
+            is_embedded: false,
+            starter: "",
+        },
         #[cfg(feature = "sqlite")]
         Connector {
             name: "sqlite",

@@ -1,8 +1,13 @@
 //! Real servers for tests. Every call blocks, and every fault is a panic: a missing server never skips a test.
 
 mod certificates;
+pub mod conformance;
 mod dump;
+pub mod mysql;
 mod postgres;
+pub mod product;
+pub mod s3;
+pub mod sqlserver;
 
 use std::process::{Command, Output};
 use std::time::{Duration, Instant};

@@ -1,0 +1,1 @@
+//! The suite that every source and sink inherits from a small fixture.

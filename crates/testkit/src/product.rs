@@ -1,0 +1,1 @@
+//! The `rowtide` binary, driven as a user drives it.

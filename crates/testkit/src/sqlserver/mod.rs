@@ -1,0 +1,1 @@
+//! A simulator of SQL Server that speaks TDS.

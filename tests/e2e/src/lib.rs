@@ -1,0 +1,1 @@
+//! Tests through the binary, on real servers. Each folder in `tests/` is one suite.
