@@ -9,11 +9,13 @@ pub mod product;
 pub mod s3;
 pub mod sqlserver;
 
+use std::net::TcpListener;
 use std::process::{Command, Output};
 use std::time::{Duration, Instant};
 
 pub use dump::Dump;
 pub use postgres::{Options, Postgres};
+pub use product::Product;
 
 /// Generous, because it only matters when a test is about to fail.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -25,6 +27,11 @@ pub fn wait_for(what: &str, mut condition: impl FnMut() -> bool) {
         assert!(started.elapsed() < PATIENCE, "timed out waiting for {what}");
         std::thread::sleep(Duration::from_millis(20));
     }
+}
+
+/// A loopback port that nothing listens on just now.
+pub fn free_port() -> u16 {
+    TcpListener::bind("127.0.0.1:0").and_then(|probe| probe.local_addr()).expect("a port").port()
 }
 
 fn output(command: &mut Command) -> Output {

@@ -3,13 +3,12 @@
 use std::ffi::OsStr;
 use std::fs;
 use std::io::{Seek, Write};
-use std::net::TcpListener;
 use std::os::unix::fs::{MetadataExt, chown};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
-use crate::{certificates, output, run};
+use crate::{certificates, free_port, output, run};
 
 const SETTINGS: &str = "listen_addresses = '127.0.0.1'
 wal_level = logical
@@ -73,7 +72,7 @@ impl Postgres {
 
         // Another test can take the port between the probe and the start.
         let started = (0..3).any(|_| {
-            server.port = TcpListener::bind("127.0.0.1:0").and_then(|probe| probe.local_addr()).expect("a port").port();
+            server.port = free_port();
             server.try_start()
         });
         assert!(started, "the server did not start:\n{}", server.log());
