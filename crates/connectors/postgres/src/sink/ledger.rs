@@ -80,6 +80,11 @@ pub async fn exists(client: &Client) -> Result<bool, tokio_postgres::Error> {
     Ok(client.execute(query, &[&SCHEMA]).await? > 0)
 }
 
+pub async fn progress(client: &Client, Identity { installation, name, .. }: &Identity) -> Result<Option<String>> {
+    let query = "SELECT progress FROM _rowtide._rowtide_progress WHERE (installation, sink) = ($1, $2)";
+    Ok(client.query_opt(query, &[installation, name]).await.map_err(classify)?.and_then(|row| row.get(0)))
+}
+
 pub fn reload_cure(Identity { installation, name, .. }: &Identity) -> String {
     format!(
         "load this sink's tables again: DELETE FROM _rowtide._rowtide_progress WHERE installation = {} AND sink = {}",

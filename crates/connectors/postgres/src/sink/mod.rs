@@ -7,6 +7,7 @@
 mod check;
 mod claim;
 mod config;
+mod contents;
 mod encode;
 mod ledger;
 mod nested;
@@ -20,7 +21,7 @@ mod types;
 use async_trait::async_trait;
 use config::Template;
 pub use config::{Existing, SinkConfig};
-use rowtide_core::{Finding, Identity, Result, Sink, SinkConnector, StreamSchema};
+use rowtide_core::{Contents, Finding, Identity, Result, Sink, SinkConnector, StreamSchema};
 use session::Session;
 use tokio_postgres::Client;
 
@@ -68,5 +69,9 @@ impl SinkConnector for PostgresSink {
         let client = self.connect().await?;
         let (lease, progress) = ledger::open(&client, &self.identity, epoch).await?;
         Ok((Box::new(Session::new(self.clone(), client, lease)), progress))
+    }
+
+    async fn read_back(&self, schema: &StreamSchema) -> Result<Option<Box<dyn Contents>>> {
+        contents::open(self, schema).await
     }
 }

@@ -40,6 +40,11 @@ impl Sink for Session {
         Ok(())
     }
 
+    async fn flush(&mut self) -> Result<()> {
+        self.fault.clone().map_or(Ok(()), Err)?;
+        self.pipeline.idle().await.map(drop).inspect_err(|error| self.fault = Some(error.clone()))
+    }
+
     async fn commit(&mut self, progress: &str) -> Result<()> {
         self.fault.clone().map_or(Ok(()), Err)?;
         self.finish(progress.into()).await.inspect_err(|error| self.fault = Some(error.clone()))

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Int64Array, StringArray, UInt8Array};
+use arrow::array::{ArrayRef, Int64Array, StringArray, UInt8Array};
+use rowtide_core::text::Cells;
 use rowtide_core::{
     Column, ColumnBuilder, ColumnId, Error, ErrorKind, Identity, Offset, Operation, Result, Rows, Secret, Sink,
     SinkConnector, StreamId, StreamSchema, TableName, ValueType,
@@ -59,6 +60,26 @@ impl Fixture {
         self.deliver(Existing::Refuse, rows(schema, changes), false).await
     }
 
+    /// The progress and the sorted rows that the sink reads back.
+    pub async fn read_back(&self, schema: &StreamSchema) -> Option<(Option<String>, Vec<Vec<Option<String>>>)> {
+        let mut contents = self.sink("replica", self.config()).read_back(schema).await.unwrap()?;
+        let mut rows = Vec::new();
+        while let Some(values) = contents.next().await.unwrap() {
+            rows.extend(texts(&values));
+        }
+        rows.sort();
+        Some((contents.progress().map(String::from), rows))
+    }
+
+    /// What the sink reads back is what this batch holds.
+    pub async fn assert_reads_back(&self, batch: &Rows) {
+        let mut wanted = texts(&batch.values);
+        wanted.sort();
+        let (_, got) = self.read_back(&batch.schema).await.unwrap();
+        assert_eq!(got.len(), wanted.len());
+        got.iter().zip(&wanted).for_each(|(got, wanted)| assert_eq!(got, wanted));
+    }
+
     #[track_caller]
     pub fn sql(&self, script: &str) -> Vec<String> {
         self.server.sql("copy", script)
@@ -73,6 +94,10 @@ impl Fixture {
         };
         [columns.join(", ")].into_iter().chain(dump.rows.iter().map(line)).collect()
     }
+}
+
+fn texts(values: &[ArrayRef]) -> Vec<Vec<Option<String>>> {
+    (0..values[0].len()).map(|row| values.iter().map(|array| Cells::new(array).text(row)).collect()).collect()
 }
 
 /// A stream of `shop.public`, keyed by its first column.

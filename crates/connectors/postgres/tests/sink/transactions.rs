@@ -1,6 +1,7 @@
 use std::collections::BTreeMap;
 
 use rowtide_core::ErrorKind::{Attention, Failed, Transient};
+use rowtide_core::{ColumnId, SinkConnector};
 use rowtide_postgres::Existing;
 
 use crate::fixture::{Fixture, ITEMS, assert_error, items, rows, stream};
@@ -121,6 +122,7 @@ async fn a_rejected_row_is_explained_without_its_values_and_nothing_is_committed
             let mut sink = fixture.open().await;
             sink.declare(&schema, false).await.unwrap();
             let _ = sink.write(&[rows(&schema, &changes)]).await;
+            assert_eq!(sink.flush().await.is_ok(), change.ends_with("DEFERRABLE"));
             let error = assert_error(sink.commit("rejected").await, Attention, &["table public.items", words]);
             assert!(!error.to_string().contains("first"), "{error}");
             assert!(sink.commit("rejected").await.is_err());
@@ -134,4 +136,31 @@ async fn a_rejected_row_is_explained_without_its_values_and_nothing_is_committed
     from_sqlite.engine = "sqlite".into();
     let outcome = fixture.deliver(Existing::Refuse, rows(&from_sqlite, &["insert 1|secret\0"]), false).await;
     assert_error(outcome, Attention, &["public.notes", "column body"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_table_is_read_back_as_one_commit_left_it_while_the_writer_goes_on() {
+    let (fixture, mut schema) = (Fixture::new(), items());
+    schema.columns[0].id = ColumnId::HIDDEN_KEY[1];
+    schema.columns[1].id = ColumnId::HIDDEN_KEY[0];
+    schema.key = ColumnId::HIDDEN_KEY.into();
+    assert_eq!(fixture.read_back(&schema).await, None);
+    let mut sink = fixture.open().await;
+    sink.declare(&schema, false).await.unwrap();
+    let load = rows(&schema, &(0..30_000).map(|id| format!("backfill {id}|{id:300}")).collect::<Vec<_>>());
+    sink.write(std::slice::from_ref(&load)).await.unwrap();
+    sink.flush().await.unwrap();
+    assert_eq!(fixture.read_back(&schema).await, None);
+    sink.commit("one").await.unwrap();
+    fixture.assert_reads_back(&load).await;
+
+    let mut contents = fixture.sink("replica", fixture.config()).read_back(&schema).await.unwrap().unwrap();
+    sink.write(&[rows(&schema, &["insert -1|later"])]).await.unwrap();
+    sink.commit("two").await.unwrap();
+    let mut lengths = Vec::new();
+    while let Some(values) = contents.next().await.unwrap() {
+        lengths.push(values[0].len());
+    }
+    assert_eq!((contents.progress(), lengths.len(), lengths.iter().sum()), (Some("one"), 3, 30_000));
+    assert_eq!(fixture.read_back(&schema).await.unwrap().0.as_deref(), Some("two"));
 }

@@ -16,7 +16,7 @@ const CASES: &[(&str, &[&str])] = &[
     ("numeric", &["1.500", "NaN", "123456789012345678901234567890123456789012345.000000000000000000001"]),
     ("numeric(38,10)", &["-9999999999999999999999999999.9999999999", "0.0000000001", "NaN"]),
     ("money", &["-$92,233,720,368,547,758.08"]),
-    ("text", &["", "\\N", "NULL", "\\.", "tab\t line\n return\r slash\\ ' \" \u{1} 😀"]),
+    ("text", &["", "\\N", "NULL", "\\.", "tab\t line\n return\r slash\\ ' \" \u{1}\u{8}\u{b}\u{c} 😀"]),
     ("character varying(6)", &[" pad  "]),
     ("character(5)", &["a    ", " a   "]),
     ("\"char\"", &["", "\\"]),
@@ -102,6 +102,8 @@ async fn every_type_arrives_exactly_by_copy_and_by_upsert_whatever_the_servers_d
     }
     fixture.server.sql("postgres", "ALTER DATABASE copy RESET ALL");
     fixture.server.assert_copied("source", &fixture.server, "copy");
+    let all: Vec<_> = (0..1020).map(|id| (Operation::Insert, row(id))).collect();
+    fixture.assert_reads_back(&batch(&schema, &all)).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -116,6 +118,7 @@ async fn another_engines_columns_take_their_value_types_and_widen_to_text() {
     fixture.resume(&schema, &["insert x|someday|2|plain"]).await.unwrap();
     let header = "id text, day text, flag text, raw text";
     assert_eq!(fixture.table("t"), [header, "1|2020-01-02|true|\\x00", "x|someday|2|plain"]);
+    fixture.assert_reads_back(&rows(&schema, &["insert 1|2020-01-02|true|\\x00", "insert x|someday|2|plain"])).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
