@@ -1,0 +1,54 @@
+//! The ways to log in.
+
+use std::path::{Path, PathBuf};
+
+use rowtide_core::{At, Error, Result, Secret};
+use tiberius::AuthMethod;
+
+#[derive(Clone)]
+pub(super) enum Login {
+    Sql {
+        user: String,
+        password: Secret,
+    },
+    /// A Microsoft Entra access token.
+    Token(Secret),
+    /// Tokens expire within hours, so the file is read again for each connection.
+    TokenFile(PathBuf),
+}
+
+impl Login {
+    /// `kind` is the url's `authentication`.
+    pub fn new(kind: Option<&str>, user: String, password: Secret, token_file: Option<PathBuf>) -> Result<Self> {
+        let implied = match () {
+            _ if token_file.is_some() => "entra",
+            _ if user.contains('\\') => "ntlm",
+            _ => "sql",
+        };
+        match (kind.unwrap_or(implied), token_file) {
+            ("entra", Some(path)) => Ok(Self::TokenFile(path)),
+            (_, Some(_)) => Err(Error::usage("the url's token_file goes only with authentication=entra")),
+            ("entra", None) if password.expose().is_empty() => Err(Error::usage("the url has no Entra token")
+                .cure("add token_file=FILE, or put the token in the password's place")),
+            ("entra", None) => Ok(Self::Token(password)),
+            ("sql", None) if user.is_empty() => Err(super::url::malformed("names no user")),
+            ("sql", None) => Ok(Self::Sql { user, password }),
+            ("ntlm" | "kerberos", None) => {
+                Err(Error::usage("this build has no Active Directory login").cure("use a SQL login or an Entra token"))
+            }
+            _ => Err(Error::usage("the url's authentication must be sql, entra, ntlm or kerberos")),
+        }
+    }
+
+    pub async fn method(&self) -> Result<AuthMethod> {
+        Ok(match self {
+            Self::Sql { user, password } => AuthMethod::sql_server(user, password.expose()),
+            Self::Token(token) => AuthMethod::aad_token(token.expose()),
+            Self::TokenFile(path) => AuthMethod::aad_token(String::from_utf8_lossy(&read(path).await?).trim()),
+        })
+    }
+}
+
+pub(super) async fn read(path: &Path) -> Result<Vec<u8>> {
+    tokio::fs::read(path).await.at(path)
+}
