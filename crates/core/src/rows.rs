@@ -122,6 +122,15 @@ impl Rows {
         key.iter().map(|cells| cells.text(row).unwrap_or_else(|| "\0".into())).collect()
     }
 
+    /// A row's key for people to read, as `name = value`.
+    pub fn spell_key(&self, row: usize) -> String {
+        let spell = |index: usize| {
+            let value = Cells::new(&self.values[index]).text(row);
+            format!("{} = {}", self.schema.columns[index].name, value.as_deref().unwrap_or("NULL"))
+        };
+        self.schema.key_indexes().into_iter().map(spell).collect::<Vec<_>>().join(", ")
+    }
+
     /// The key columns, ready for [`Self::key_at`].
     pub fn key_cells(&self) -> Vec<Cells<'_>> {
         self.schema.key_indexes().into_iter().map(|index| Cells::new(&self.values[index])).collect()

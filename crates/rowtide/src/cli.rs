@@ -8,7 +8,7 @@ use rowtide_core::{Error, Result};
 use rowtide_sql::{Format, Reading};
 use tracing::Level;
 
-use crate::commands::{self, Request, query, tail};
+use crate::commands::{self, Request, query, tail, verify};
 use crate::config::Config;
 use crate::{console, socket};
 
@@ -78,6 +78,25 @@ enum Command {
         #[arg(long)]
         allow_incomplete: bool,
     },
+    /// Compare source, view and database sinks row by row, while writes go on
+    Verify {
+        /// Streams, sources or patterns [default: all]
+        streams: Vec<String>,
+        /// Mend what differs
+        #[arg(long)]
+        repair: bool,
+        /// Print each comparison as a line of JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Read a table again, and store only the rows that differ
+    Backfill {
+        /// A stream, a source or a pattern
+        stream: String,
+        /// Take a different or rewound server as the source from now on, and reconcile all its streams
+        #[arg(long)]
+        accept: bool,
+    },
     /// Drop what Rowtide created on a source's server, and keep the stored rows
     Remove {
         /// The source's name in the config
@@ -113,6 +132,8 @@ impl Cli {
             Command::Tail { stream, last, json } => {
                 return tail::follow(&config()?, tail::Tail { stream, start: tail::Start::Last(last), json }).await;
             }
+            Command::Verify { streams, repair, json } => Request::Verify(verify::Verify { streams, repair, json }),
+            Command::Backfill { stream, accept } => Request::Backfill { stream, accept },
             Command::Check { sql } => Request::Check { sql },
             Command::Status { json } => Request::Status { json },
             Command::Query { sql, format, allow_incomplete } => {

@@ -6,41 +6,52 @@ use rowtide_core::{Error, Offset, Result};
 use rowtide_store::{Head, Stream};
 
 use crate::Runner;
-use crate::capture::SourceTask;
-use crate::deliver::SinkTask;
+use crate::capture::{Capture, SourceTask};
+use crate::deliver::{HeldBack, SinkTask};
 use crate::supervise::{Health, Task};
 
 impl Runner {
     /// Returns once all that was committed before the call, DDL included, has reached every sink and every scan is
     /// done. What cannot get there does not hold up the rest; the gravest such fault is returned at the end.
     pub async fn caught_up(&self) -> Result<()> {
-        let (sources, sinks): (Vec<Arc<SourceTask>>, Vec<Arc<SinkTask>>) = {
-            let running = self.running.lock();
-            (
-                running.sources.values().map(|running| running.task.clone()).collect(),
-                running.sinks.values().map(|running| running.task.clone()).collect(),
-            )
-        };
+        self.streams_caught_up(|_| true, |_| true).await
+    }
+
+    /// The same for some streams of some sources.
+    pub async fn streams_caught_up(
+        &self,
+        is_source: impl Fn(&str) -> bool,
+        is_stream: impl Fn(&str) -> bool,
+    ) -> Result<()> {
+        let (sources, sinks) = self.tasks();
         let (mut faults, mut targets) = (Vec::new(), Vec::<(&str, Offset)>::new());
-        for source in &sources {
-            match self.source_caught_up(source).await {
+        for source in sources.iter().filter(|source| is_source(&source.plan.name)) {
+            match self.source_caught_up(source, |stream| is_stream(&stream.name())).await {
                 Ok(head) => {
-                    faults.extend(stopped_streams(&source.plan.name, &head));
+                    faults.extend(stopped_streams(&source.plan.name, &head, &is_stream));
                     targets.push((&source.plan.name, head.offset()));
                 }
                 Err(fault) => faults.push(fault),
             }
         }
         for sink in &sinks {
-            let arrived = || targets.iter().all(|(source, offset)| sink.has_delivered(source, *offset)).then_some(());
-            faults.extend(self.wait(sink.health(), arrived).await.err());
+            for (source, offset) in &targets {
+                match self.sink_caught_up(sink, source, *offset).await {
+                    Ok(held) => faults.extend(held.into_iter().map(|held| held.error.within(sink.health().label()))),
+                    Err(fault) => faults.push(fault),
+                }
+            }
         }
         faults.into_iter().max_by_key(Error::exit_code).map_or(Ok(()), Err)
     }
 
-    async fn source_caught_up(&self, source: &SourceTask) -> Result<Head> {
-        // A fence is lost with its session, and is then put to the next one.
-        while self.wait(source.health(), || source.remote()).await?.call(true, |_| Ok(())).await.is_none() {}
+    /// A commit that has passed the moment of the call, at which none of the chosen streams has a scan running.
+    pub(crate) async fn source_caught_up(
+        &self,
+        source: &SourceTask,
+        is_chosen: impl Fn(&Stream) -> bool,
+    ) -> Result<Head> {
+        self.at_fence(source, |_| ()).await?;
         let log = self.store().log(&source.plan.name)?;
         self.wait(source.health(), || {
             let head = log.head();
@@ -48,11 +59,50 @@ impl Runner {
                 stream.stopped.is_none()
                     && !stream.gone
                     && (stream.scan.is_some() || head.count(stream.id()).queued > 0)
+                    && is_chosen(stream)
             };
             let is_idle = !head.catalog.newest().any(is_busy);
             is_idle.then_some(head)
         })
         .await
+    }
+
+    /// Returns what the sink holds back of this source, once the rest has arrived.
+    pub(crate) async fn sink_caught_up(&self, sink: &SinkTask, source: &str, offset: Offset) -> Result<Vec<HeldBack>> {
+        self.wait(sink.health(), || {
+            let mut report = sink.report();
+            report.held_back.retain(|held| held.source == source);
+            let has_arrived = report.offsets.get(source).is_some_and(|delivered| *delivered >= offset);
+            (has_arrived || report.held_back.iter().any(|held| !held.isolated)).then_some(report.held_back)
+        })
+        .await
+    }
+
+    /// Runs `work` in the capture loop, once that has seen every change and all DDL so far.
+    pub(crate) async fn at_fence(
+        &self,
+        source: &SourceTask,
+        work: impl Fn(&mut Capture) + Clone + Send + 'static,
+    ) -> Result<()> {
+        // A fence is lost with its session, and is then put to the next one.
+        loop {
+            let (remote, work) = (self.wait(source.health(), || source.remote()).await?, work.clone());
+            let call = remote.call(true, move |capture| {
+                work(capture);
+                Ok(())
+            });
+            if call.await.is_some() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Waits for work that a task does, and gives up if the task fails for good.
+    pub(crate) async fn while_healthy(&self, task: &impl Task, work: impl Future<Output = ()>) -> Result<()> {
+        tokio::select! {
+            () = work => Ok(()),
+            failed = self.wait(task.health(), || None) => failed,
+        }
     }
 
     async fn wait<T>(&self, health: &Health, ready: impl Fn() -> Option<T>) -> Result<T> {
@@ -69,9 +119,10 @@ impl Runner {
     }
 }
 
-fn stopped_streams(source: &str, head: &Head) -> Vec<Error> {
+fn stopped_streams(source: &str, head: &Head, is_chosen: impl Fn(&str) -> bool) -> Vec<Error> {
     let stopped = head.catalog.newest().filter_map(|stream| Some((&stream.table.name, stream.stopped.as_ref()?)));
     let faults = stopped.chain(head.catalog.refused.iter().map(|(name, error)| (name, error)));
     let needs_attention = |error: &Error| Error { cure: error.cure.clone(), ..Error::attention(&error.message) };
-    faults.map(|(name, error)| needs_attention(error).within(format!("{source}.{name}"))).collect()
+    let faults = faults.map(|(name, error)| (format!("{source}.{name}"), error)).filter(|(name, _)| is_chosen(name));
+    faults.map(|(name, error)| needs_attention(error).within(name)).collect()
 }

@@ -3,20 +3,25 @@
 mod capture;
 mod catch_up;
 mod deliver;
+mod pace;
 mod plan;
+mod recent;
 mod status;
 mod supervise;
+mod verify;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use capture::preview;
+pub use deliver::HeldBack;
 use parking_lot::Mutex;
 pub use plan::{Plan, Rule, SinkPlan, SourcePlan};
 use rowtide_core::{Error, Result};
 use rowtide_store::{Store, Writer};
 pub use status::{Progress, SinkStatus, SourceStatus, State, Status, StreamStatus};
 use tokio::sync::watch;
+pub use verify::{Comparison, Differences, Keys};
 
 use crate::capture::SourceTask;
 use crate::deliver::SinkTask;
@@ -39,6 +44,7 @@ struct Shared {
     changed: watch::Sender<()>,
     /// The sources that sinks read from.
     sources: Mutex<Vec<String>>,
+    spools_in_use: verify::SpoolsInUse,
 }
 
 #[derive(Default)]
@@ -49,7 +55,12 @@ struct Running {
 
 impl Runner {
     pub fn new(store: Arc<Store>) -> Self {
-        let shared = Arc::new(Shared { store, changed: watch::Sender::new(()), sources: Mutex::default() });
+        let shared = Arc::new(Shared {
+            store,
+            changed: watch::Sender::new(()),
+            sources: Mutex::default(),
+            spools_in_use: Arc::default(),
+        });
         Self { shared, running: Mutex::default(), changing: tokio::sync::Mutex::default() }
     }
 
@@ -95,12 +106,42 @@ impl Runner {
         stop(sources.into_iter().collect(), sinks.into_iter().collect()).await;
     }
 
-    /// Schedules a reconcile of the source's streams that `selected` picks by name, and returns those names.
-    ///
-    /// With `accept`, the source's position is forgotten and all its streams are reconciled with whichever server
-    /// answers next.
-    pub async fn backfill(&self, source: &str, selected: impl Fn(&str) -> bool, accept: bool) -> Result<Vec<String>> {
-        self.edit(source, |writer| Ok(capture::request_rescan(writer, selected, accept))).await
+    /// Forgets a source's position. All its streams are then reconciled with whichever server answers next.
+    pub async fn accept(&self, source: &str) -> Result<()> {
+        self.edit(source, |writer| {
+            capture::accept_server(writer);
+            Ok(())
+        })
+        .await
+    }
+
+    /// Reconciles these streams of running sources.
+    pub async fn backfill(&self, streams: &[String]) -> Result<()> {
+        for source in self.tasks().0 {
+            let prefix = format!("{}.", source.plan.name);
+            let own: Arc<[String]> = streams.iter().filter(|name| name.starts_with(&prefix)).cloned().collect();
+            if !own.is_empty() {
+                self.rescan(&source, move |name| own.iter().any(|own| own == name), "it was asked for").await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn rescan(
+        &self,
+        source: &SourceTask,
+        selected: impl Fn(&str) -> bool + Clone + Send + 'static,
+        reason: &'static str,
+    ) -> Result<()> {
+        self.at_fence(source, move |capture| capture.rescan_named(&selected, reason)).await
+    }
+
+    fn tasks(&self) -> (Vec<Arc<SourceTask>>, Vec<Arc<SinkTask>>) {
+        let running = self.running.lock();
+        (
+            running.sources.values().map(|running| running.task.clone()).collect(),
+            running.sinks.values().map(|running| running.task.clone()).collect(),
+        )
     }
 
     /// Commits a change to a source's log, pausing its capture if it is running.

@@ -41,6 +41,8 @@ pub struct SinkPlan {
     pub name: String,
     pub connector: Arc<dyn SinkConnector>,
     pub streams: Globs,
+    /// A rejected row holds back only its table, and not its whole source.
+    pub isolate_tables: bool,
     /// The section's settings in any stable spelling. The sink restarts when they change.
     pub settings: Secret,
 }

@@ -4,7 +4,7 @@ use rowtide_core::{Error, ErrorKind, Result};
 use rowtide_store::{Head, Standing, Stream};
 use serde::{Deserialize, Serialize};
 
-use crate::deliver::SinkReport;
+use crate::deliver::{HeldBack, SinkReport};
 use crate::supervise::Task;
 use crate::{Plan, Runner};
 
@@ -78,6 +78,7 @@ pub struct SinkStatus {
     pub lag_seconds: f64,
     /// Rows and deletes delivered since this sink was last started.
     pub delivered: u64,
+    pub held_back: Vec<HeldBack>,
 }
 
 impl Status {
@@ -116,10 +117,14 @@ impl Runner {
             };
             status.sinks.push(SinkStatus {
                 name: sink.name.clone(),
-                state: task_state(task.is_some(), report.fault.as_ref()),
+                state: task_state(
+                    task.is_some(),
+                    report.fault.as_ref().or(report.held_back.first().map(|held| &held.error)),
+                ),
                 lag_seconds: heads.iter().map(lag).max().unwrap_or(0) as f64 / 1e9,
                 delivered: report.rows,
                 error: report.fault,
+                held_back: report.held_back,
             });
         }
         Ok(status)

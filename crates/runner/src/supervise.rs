@@ -47,6 +47,8 @@ impl<T: Task> Supervised<T> {
                     runtime.block_on(stop.run_until_cancelled(tokio::time::sleep(task.health().fail(fault))));
                 }
             }
+            // Whoever waits for this task would otherwise wait for ever.
+            task.health().end();
         });
         supervised
     }
@@ -101,6 +103,12 @@ impl Health {
         *trouble = Some(Trouble { error, since, attempts });
         self.changed.send_replace(());
         Duration::from_millis((shortest << attempts.min(8)).min(5000))
+    }
+
+    fn end(&self) {
+        let error = Error::failed("it was stopped or restarted meanwhile").cure("try again");
+        *self.trouble.lock() = Some(Trouble { error, since: Instant::now(), attempts: 0 });
+        self.changed.send_replace(());
     }
 
     pub fn fault(&self) -> Option<Error> {

@@ -28,6 +28,8 @@ pub struct Diff {
 #[derive(Default)]
 struct Sides {
     rows: [Option<(u64, u64)>; 2],
+    /// The view's rows less the scan's. It tells more than `rows` only where equal rows share a key.
+    surplus: i64,
     touched: bool,
 }
 
@@ -38,6 +40,16 @@ const TOUCHED: u64 = 2;
 impl Diff {
     /// Keys that changed after `since` are left out, because the scan may have read them at any moment.
     pub fn new(head: &Head, spool: &Spool, since: Offset) -> Result<Self> {
+        Self::compare(head, spool, since, false)
+    }
+
+    /// The same for a scan of a source, which has no copy numbers. Of a row that a table with no key has more or less
+    /// often than the view, one copy is taken to differ.
+    pub fn of_scan(head: &Head, spool: &Spool, since: Offset) -> Result<Self> {
+        Self::compare(head, spool, since, spool.schema().has_hidden_key())
+    }
+
+    fn compare(head: &Head, spool: &Spool, since: Offset, by_row_hash: bool) -> Result<Self> {
         let mut schema = StreamSchema::clone(head.catalog.streams[&spool.schema().stream].schema());
         schema.widen_as(spool.schema());
         let (schema, spool) = (Arc::new(schema), spool.head());
@@ -49,7 +61,8 @@ impl Diff {
             let mut count = 0;
             for rows in batches {
                 let rows = rows?;
-                let key = rows.key();
+                let mut key = rows.key();
+                key.truncate(if by_row_hash { 1 } else { key.len() });
                 let (mut keys, mut values) = (RowHasher::new(&key), RowHasher::new(&rows.values));
                 for row in 0..rows.len() {
                     partitions.push((keys.hash(row), count << 2 | side, values.hash(row) as u64))?;
@@ -67,12 +80,15 @@ impl Diff {
         partitions.fold(
             |sides: &mut Sides, tagged, hash| match tagged & 3 {
                 TOUCHED => sides.touched = true,
-                side => sides.rows[side as usize] = Some((tagged >> 2, hash)),
+                side => {
+                    sides.rows[side as usize] = Some((tagged >> 2, if by_row_hash { 0 } else { hash }));
+                    sides.surplus += if side == VIEWED { 1 } else { -1 };
+                }
             },
             |sides| match sides.rows {
                 _ if sides.touched => {}
-                [Some((viewed, _)), None] => only_viewed.set_bit(viewed as usize, true),
-                [None, Some((scanned, _))] => only_scanned.set_bit(scanned as usize, true),
+                [Some((viewed, _)), _] if sides.surplus > 0 => only_viewed.set_bit(viewed as usize, true),
+                [_, Some((scanned, _))] if sides.surplus < 0 => only_scanned.set_bit(scanned as usize, true),
                 [Some((viewed, old)), Some((scanned, new))] if old != new => {
                     changed_viewed.set_bit(viewed as usize, true);
                     changed_scanned.set_bit(scanned as usize, true);
@@ -82,6 +98,16 @@ impl Diff {
         )?;
         let [only_scanned, changed_scanned, changed_viewed, only_viewed] = sets.map(|mut set| set.finish());
         Ok(Self { schema, view, spool, only_scanned, changed_scanned, changed_viewed, only_viewed })
+    }
+
+    /// The stream's schema, with the columns widened that the scan had to widen.
+    pub fn schema(&self) -> &Arc<StreamSchema> {
+        &self.schema
+    }
+
+    /// Rows of the view that the scan found with other values.
+    pub fn changed(&self) -> impl Iterator<Item = Result<Rows>> + Send + use<> {
+        pick(self.view.rows(&self.schema), self.changed_viewed.clone())
     }
 
     /// How many keys differ.

@@ -1,23 +1,28 @@
 //! The commands. Those that need the data folder are a [`Request`], which runs in whichever process owns it.
 
+mod backfill;
 mod check;
 #[cfg(feature = "sqlite")]
 pub mod demo;
 pub mod init;
 mod progress;
 pub mod query;
+mod reload;
 pub mod remove;
 pub mod run;
+mod selection;
 mod status;
 pub mod tail;
+pub mod verify;
 
 use std::sync::{Arc, OnceLock};
 
-use rowtide_core::Result;
+use rowtide_core::{Error, Result};
 use rowtide_runner::{Plan, Runner, Status};
 use rowtide_sql::Engine;
 use rowtide_store::Store;
 use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
 use tokio::task::block_in_place;
 
 use crate::config::Config;
@@ -25,22 +30,26 @@ use crate::socket::Reply;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Request {
+    Backfill { stream: String, accept: bool },
     Check { sql: bool },
     Query(query::Query),
     Remove { source: String, dry_run: bool },
     Status { json: bool },
     Tail(tail::Tail),
+    Verify(verify::Verify),
 }
 
 impl Request {
     /// Returns the exit code. `config` is the caller's. The future is dropped if the caller goes away.
     pub async fn execute(self, owner: Arc<Owner>, config: Config, reply: &mut Reply) -> Result<u8> {
         match self {
+            Self::Backfill { stream, accept } => backfill::backfill(&owner, &config, stream, accept, reply).await,
             Self::Check { sql } => check::check(&owner, &config, sql, reply).await,
             Self::Query(query) => query.execute(owner, reply).await,
             Self::Remove { source, dry_run } => remove::remove(&owner, &config, &source, dry_run, reply).await,
             Self::Status { json } => status::status(&owner, &config, json, reply).await,
             Self::Tail(tail) => tail.execute(owner, reply).await,
+            Self::Verify(verify) => verify.execute(&owner, &config, reply).await,
         }
     }
 }
@@ -50,13 +59,24 @@ pub struct Owner {
     /// Made at the first query, which keeps it out of `run`'s start.
     engine: OnceLock<Result<Engine>>,
     runner: Runner,
-    /// What `run` was started with. `None` in a short command.
-    running: Option<(Config, Plan)>,
+    /// `None` in a short command.
+    running: Option<watch::Sender<Running>>,
+}
+
+/// What `run` runs.
+#[derive(Clone)]
+struct Running {
+    config: Config,
+    plan: Plan,
+    /// Why the file's present text is not in force.
+    refused_edit: Option<Error>,
 }
 
 impl Owner {
     pub fn new(store: Store, running: Option<Config>) -> Result<Self> {
-        let running = running.map(|config| config.plan(&store).map(|plan| (config, plan))).transpose()?;
+        let running =
+            running.map(|config| config.plan(&store).map(|plan| Running { config, plan, refused_edit: None }));
+        let running = running.transpose()?.map(watch::Sender::new);
         Ok(Self { engine: OnceLock::new(), runner: Runner::new(Arc::new(store)), running })
     }
 
@@ -64,11 +84,27 @@ impl Owner {
         self.runner.store()
     }
 
-    /// Of what is running, or else of what the config names.
+    fn running(&self) -> Option<Running> {
+        self.running.as_ref().map(|running| running.borrow().clone())
+    }
+
+    /// What is running, or else what the config names.
+    fn plan(&self, config: &Config) -> Result<Plan> {
+        self.running().map_or_else(|| config.plan(self.store()), |running| Ok(running.plan))
+    }
+
     fn status(&self, config: &Config) -> Result<Status> {
-        block_in_place(|| match &self.running {
-            Some((_, plan)) => self.runner.status(plan),
-            None => self.runner.status(&config.plan(self.store())?),
-        })
+        block_in_place(|| self.runner.status(&self.plan(config)?))
+    }
+
+    /// Does work that needs capture and delivery. A short command runs the plan for as long as the work takes.
+    async fn while_running<T>(&self, plan: &Plan, work: impl Future<Output = Result<T>>) -> Result<T> {
+        if self.running.is_some() {
+            return work.await;
+        }
+        self.runner.apply(plan).await?;
+        let outcome = work.await;
+        self.runner.shutdown().await;
+        outcome
     }
 }

@@ -8,7 +8,7 @@ use tokio::net::TcpListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::JoinSet;
 
-use super::{Owner, progress};
+use super::{Owner, progress, reload};
 use crate::config::Config;
 use crate::socket::{self, Access, Listener};
 
@@ -16,12 +16,14 @@ const DEFAULT_LISTEN: &str = "127.0.0.1:7878";
 
 pub async fn run(config: Config, until_caught_up: bool) -> Result<u8> {
     let mut signals = Signals::new();
+    let mut hangups = signal(SignalKind::hangup()).expect("it can be caught");
     let interrupted = || if until_caught_up { Err(Error::failed("stopped before it had caught up")) } else { Ok(0) };
     let service = tokio::select! {
         service = Service::start(config) => service?,
         () = signals.next() => return interrupted(),
     };
     let outcome = tokio::select! {
+        never = reload::follow(&service.owner, &mut hangups), if !until_caught_up => match never {},
         outcome = service.caught_up(), if until_caught_up => {
             outcome.inspect(|()| tracing::info!("caught up")).map(|()| 0)
         }
@@ -62,11 +64,11 @@ impl Service {
             let (owner, config) = (owner.clone(), config.clone());
             helpers.spawn(rowtide_server::serve(http, move || owner.status(&config)));
         }
-        let (_, plan) = owner.running.as_ref().expect("it was given a config");
+        let plan = owner.plan(&config)?;
         if plan.sources.is_empty() {
             tracing::warn!("the config has no [sources.NAME] section, so nothing is captured");
         }
-        owner.runner.apply(plan).await?;
+        owner.runner.apply(&plan).await?;
         helpers.spawn(progress::show(owner.clone(), config));
         Ok(Self { owner, listener, helpers })
     }

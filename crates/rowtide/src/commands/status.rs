@@ -2,11 +2,11 @@
 
 use indicatif::{DecimalBytes, HumanCount};
 use rowtide_core::Result;
-use rowtide_runner::{Progress, State, Status};
+use rowtide_runner::{HeldBack, Progress, State, Status};
 use rowtide_sql::spell_time;
 use serde::Serialize;
 
-use super::Owner;
+use super::{Owner, Running};
 use crate::config::Config;
 use crate::console::table;
 use crate::socket::Reply;
@@ -28,8 +28,17 @@ pub async fn status(owner: &Owner, config: &Config, json: bool, reply: &mut Repl
     for warning in paused_warnings(owner, &status) {
         reply.note(format!("warning: {warning}")).await?;
     }
-    if owner.running.as_ref().is_some_and(|(started_with, _)| !started_with.has_same_text(config)) {
-        reply.note("warning: the config has changed since `rowtide run` started\n  cure: restart it").await?;
+    match owner.running() {
+        Some(Running { refused_edit: Some(error), .. }) => reply.note(format!("warning: {error}")).await?,
+        Some(running) if !running.config.has_same_text(config) => {
+            reply
+                .note(format!(
+                    "warning: `rowtide run` is using other settings, from {}",
+                    running.config.path().display()
+                ))
+                .await?;
+        }
+        _ => {}
     }
     Ok(if status.needs_attention() { 3 } else { 0 })
 }
@@ -100,5 +109,15 @@ fn render(status: &Status, running: bool) -> String {
     }
     parts
         .extend(status.sinks.iter().filter_map(|sink| Some(format!("sink {}: {}\n", sink.name, sink.error.as_ref()?))));
+    for sink in &status.sinks {
+        parts.extend(sink.held_back.iter().map(|held| spell_held_back(&sink.name, held)));
+    }
     parts.join("\n")
+}
+
+fn spell_held_back(sink: &str, held: &HeldBack) -> String {
+    let what = held.stream.clone().filter(|_| held.isolated).unwrap_or_else(|| format!("source {}", held.source));
+    let row = held.stream.as_ref().zip(held.key.as_ref());
+    let row = row.map(|(stream, key)| format!(" by the row of {stream} with {key}")).unwrap_or_default();
+    format!("sink {sink}: {what} is held back{row}: {}\n", held.error)
 }

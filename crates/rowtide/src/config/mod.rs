@@ -89,6 +89,10 @@ impl Config {
         self.plan_for(NO_INSTALLATION, &Secret::new(""))
     }
 
+    pub fn path(&self) -> &Path {
+        &self.file.path
+    }
+
     pub fn has_same_text(&self, other: &Self) -> bool {
         self.file.text == other.file.text
     }

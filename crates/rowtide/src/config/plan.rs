@@ -29,8 +29,9 @@ pub fn read(root: &mut Section, installation: &str, base_dir: &Path, hash_key: &
     let sinks = sinks.into_iter().filter_map(|(name, mut section)| {
         let settings = section.settings();
         let streams = section.take("streams").unwrap_or_else(|| vec!["*".to_owned()].into());
+        let isolate_tables = section.take("isolate_tables").unwrap_or(false);
         let connector = builder(&mut section, |connector| connector.sink)?(section, identity(&name))?;
-        Some(SinkPlan { name, connector, streams, settings })
+        Some(SinkPlan { name, connector, streams, isolate_tables, settings })
     });
     Plan { sources: sources.collect(), sinks: sinks.collect() }
 }

@@ -13,11 +13,12 @@ use rowtide_core::{Error, Offset, Result, Rows, Scan, StreamId, now_micros};
 use rowtide_store::{Diff, Log, Spool, Stream};
 use tokio::sync::{Semaphore, watch};
 use tokio::task::{AbortHandle, block_in_place};
-use tokio::time::Instant;
 
 use super::scans::Scanned;
 use super::{Capture, Gauges, Remote, SourceTask, shape};
+use crate::pace::Pace;
 use crate::supervise::Health;
+use crate::verify::SpoolsInUse;
 use crate::{Progress, SourcePlan};
 
 const SCAN_CONNECTIONS: usize = 2;
@@ -35,33 +36,23 @@ pub struct Context {
     /// Apart from `scans`, so that a long backfill does not keep other streams waiting for a few rows.
     fetches: Semaphore,
     tickets: AtomicU64,
-    /// When the rows taken so far are paid for, under `max_rate`.
-    paid_until: Mutex<Instant>,
+    pub pace: Arc<Pace>,
+    pub spools_in_use: SpoolsInUse,
 }
 
 impl Context {
     pub fn new(task: &SourceTask, log: &Log, remote: Remote) -> Self {
         Self {
             gauges: task.gauges.clone(),
-            spools: log.dir().join("scans"),
+            spools: spools_dir(log),
             plan: task.plan.clone(),
             remote,
             scans: Semaphore::new(SCAN_CONNECTIONS),
             fetches: Semaphore::new(1),
             tickets: AtomicU64::new(0),
-            paid_until: Mutex::new(Instant::now()),
+            pace: task.pace.clone(),
+            spools_in_use: task.shared.spools_in_use.clone(),
         }
-    }
-
-    /// Waits as long as `max_rate` asks for after these rows.
-    pub async fn pace(&self, rows: usize) {
-        let Some(rate) = self.plan.max_rate.filter(|_| rows > 0) else { return };
-        let until = {
-            let mut paid_until = self.paid_until.lock();
-            *paid_until = Instant::now().max(*paid_until) + Duration::from_secs_f64(rows as f64 / rate.get() as f64);
-            *paid_until
-        };
-        tokio::time::sleep_until(until).await;
     }
 }
 
@@ -89,6 +80,10 @@ impl Drop for Job {
     fn drop(&mut self) {
         self.task.abort();
     }
+}
+
+pub fn spools_dir(log: &Log) -> PathBuf {
+    log.dir().join("scans")
 }
 
 pub fn spool_name((stream, since): (StreamId, Offset)) -> String {
@@ -156,7 +151,7 @@ impl Worker {
             if in_flight.len() > CHUNKS_IN_FLIGHT {
                 in_flight.pop_front().expect("it is not empty").await;
             }
-            self.context.pace(rows).await;
+            self.context.pace.wait(rows).await;
         }
         for stored in in_flight {
             stored.await;
@@ -177,7 +172,7 @@ impl Worker {
             block_in_place(|| spool.append(rows, (is_read || !shape::hides_key(stream)).then_some(cursor.as_ref())))?;
             self.context.gauges.lock().scans.insert(self.id, Progress { rows_read: spool.rows_read(), estimated_rows });
             self.is_working(health).await;
-            self.context.pace(count).await;
+            self.context.pace.wait(count).await;
         }
         let Some(head) = self.call(true, |capture, id| Ok(capture.begin_comparison(id))).await else { return Ok(()) };
         let diff = block_in_place(|| Diff::new(&head, &spool, since))?;

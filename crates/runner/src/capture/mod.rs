@@ -10,7 +10,6 @@ mod append;
 mod copies;
 mod fill;
 mod jobs;
-mod recent;
 mod remote;
 mod scans;
 mod shape;
@@ -20,16 +19,19 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+pub use jobs::spools_dir;
 use parking_lot::Mutex;
 pub use remote::Remote;
 use rowtide_core::{
     Error, ErrorKind, Event, Position, Result, Resume, Source, StreamId, TableId, TableName, failpoint, now_micros,
 };
 use rowtide_store::{AppliedRule, Durable, Index, Log, Writer};
-pub use scans::request_rescan;
+pub use scans::{Scanned, accept_server};
 pub use shape::preview;
 use tokio_util::sync::CancellationToken;
 
+use crate::pace::Pace;
+use crate::recent::Recent;
 use crate::supervise::{Health, Task};
 use crate::{Progress, Shared, SourcePlan};
 
@@ -39,6 +41,7 @@ const CLOSING_TIME: Duration = Duration::from_secs(2);
 pub struct SourceTask {
     pub plan: SourcePlan,
     pub gauges: Arc<Mutex<Gauges>>,
+    pub pace: Arc<Pace>,
     shared: Arc<Shared>,
     epoch: u64,
     health: Health,
@@ -79,7 +82,7 @@ struct Live {
     fill: Option<fill::Fill>,
     copies: Option<copies::Copies>,
     /// Present while a scan needs to know which keys have changed.
-    recent: Option<recent::Recent>,
+    recent: Option<Recent>,
     scan: Option<jobs::Job>,
     fetch: Option<jobs::Job>,
 }
@@ -87,7 +90,8 @@ struct Live {
 impl SourceTask {
     pub fn new(shared: &Arc<Shared>, plan: SourcePlan, epoch: u64) -> Self {
         let health = Health::new(format!("source {}", plan.name), &shared.changed);
-        Self { plan, gauges: Arc::default(), shared: shared.clone(), epoch, health, remote: Mutex::default() }
+        let pace = Arc::new(Pace::new(plan.max_rate));
+        Self { plan, gauges: Arc::default(), pace, shared: shared.clone(), epoch, health, remote: Mutex::default() }
     }
 
     /// The way into the session, while there is one.
@@ -158,7 +162,7 @@ impl SourceTask {
                 Event::Retained(bytes) => self.gauges.lock().retained_bytes = Some(bytes),
             }
         }
-        capture.jobs.pace(rows).await;
+        capture.jobs.pace.wait(rows).await;
         Ok(())
     }
 

@@ -10,27 +10,21 @@ use rowtide_store::{Head, Rescan, Spool, Stream, Writer};
 
 use super::fill::Wanted;
 use super::jobs::{Job, Purpose, spool_name};
-use super::recent::Recent;
 use super::{Capture, shape};
+use crate::recent::Recent;
 
-/// Marks streams for a reconcile while no session is running, and returns their names.
-pub fn request_rescan(writer: &mut Writer, selected: impl Fn(&str) -> bool, accept: bool) -> Vec<String> {
-    let streams = writer.catalog().newest().filter(|stream| !stream.gone && (accept || selected(&stream.name())));
-    let streams: Vec<_> = streams.map(|stream| (stream.id(), stream.name())).collect();
-    let reason = if accept { "another server was accepted" } else { "it was asked for" };
-    for (id, _) in &streams {
-        let stream = writer.stream_mut(*id);
-        stream.scan = Some(Rescan::new(Some(reason.into())));
-        if accept {
-            // On another server the same id may be any table, so columns are to be matched by name.
-            stream.table.id = TableId(u64::MAX - u64::from(id.0));
+/// Forgets a source's position, so that all its streams are reconciled with whichever server answers next.
+pub fn accept_server(writer: &mut Writer) {
+    for id in writer.catalog().newest().map(|stream| stream.id()).collect::<Vec<_>>() {
+        let stream = writer.stream_mut(id);
+        // On another server the same id may be any table, so columns are to be matched by name.
+        stream.table.id = TableId(u64::MAX - u64::from(id.0));
+        if !stream.gone {
+            stream.scan = Some(Rescan::new(Some("another server was accepted".into())));
         }
     }
-    if accept {
-        writer.set_position(None);
-        writer.source_mut().stopped = None;
-    }
-    streams.into_iter().map(|(_, name)| name).collect()
+    writer.set_position(None);
+    writer.source_mut().stopped = None;
 }
 
 /// A chunk, under its stream's rules.
@@ -62,6 +56,12 @@ impl Capture {
         if let Some(fill) = self.live.get_mut(&id).and_then(|live| live.fill.as_mut()) {
             fill.clear_queue(&mut self.writer);
         }
+    }
+
+    /// Reconciles the captured streams that `selected` picks by name.
+    pub fn rescan_named(&mut self, selected: impl Fn(&str) -> bool, reason: &str) {
+        let picked = self.routes.values().filter(|id| selected(&self.writer.stream(**id).name()));
+        picked.copied().collect::<Vec<_>>().into_iter().for_each(|id| self.rescan(id, reason));
     }
 
     pub(super) fn cancel_jobs(&mut self, id: StreamId) {
@@ -232,7 +232,9 @@ impl Capture {
     pub(super) fn sweep_spools(&self) -> Result<()> {
         let spool =
             |stream: &Arc<Stream>| -> Option<(StreamId, Offset)> { Some((stream.id(), stream.scan.as_ref()?.since?)) };
-        let kept: Vec<String> = self.writer.catalog().newest().filter_map(spool).map(spool_name).collect();
+        let mut kept: Vec<String> = self.writer.catalog().newest().filter_map(spool).map(spool_name).collect();
+        let in_use = self.jobs.spools_in_use.lock();
+        kept.extend(in_use.iter().cloned());
         Spool::sweep(&self.jobs.spools, &kept)
     }
 

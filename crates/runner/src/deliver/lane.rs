@@ -3,7 +3,7 @@
 //! A stream that the sink has followed from its birth flows straight from the log. Any other, which is one that was
 //! selected later or a generation that replaces another, is loaded whole at a commit and flows from there.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -11,6 +11,7 @@ use rowtide_core::{Error, Offset, Result, Rows, Sink, StreamId, StreamSchema, Ty
 use rowtide_store::{Catalog, Entry, Head, Reader, Stream, View};
 use serde::{Deserialize, Serialize};
 
+use super::Patch;
 use crate::SinkPlan;
 
 /// A sink that is behind commits about this often, at the next end of a transaction.
@@ -24,6 +25,15 @@ pub struct Place {
     epoch: u64,
     /// The generations that the sink holds up to `offset`.
     streams: BTreeSet<StreamId>,
+    /// Those that were held back by themselves, and how far each had come.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    behind: BTreeMap<StreamId, Offset>,
+}
+
+impl Place {
+    pub fn offset_of(&self, stream: StreamId) -> Option<Offset> {
+        self.streams.contains(&stream).then_some(self.offset).or(self.behind.get(&stream).copied())
+    }
 }
 
 pub struct Lane<'a> {
@@ -31,6 +41,9 @@ pub struct Lane<'a> {
     reader: Reader,
     offset: Offset,
     held: BTreeSet<StreamId>,
+    behind: BTreeMap<StreamId, Offset>,
+    /// The names of the streams that are held back.
+    skipped: Vec<String>,
     /// The streams to take from the log, and the catalog that this was worked out from.
     flowing: (BTreeSet<StreamId>, Option<Arc<Catalog>>),
     /// The sink has been told all that this catalog holds.
@@ -48,10 +61,10 @@ pub struct Step {
 }
 
 impl<'a> Lane<'a> {
-    pub fn new(plan: &'a SinkPlan, head: Head, stored: Option<&Place>) -> Result<Self> {
+    pub fn new(plan: &'a SinkPlan, head: Head, stored: Option<&Place>, skipped: Vec<String>) -> Result<Self> {
         let is_ours =
             |place: &&Place| place.offset <= head.offset() && head.catalog.descends_from(place.epoch, place.offset);
-        let place = match (stored.filter(is_ours), plan.connector.holds_state()) {
+        let mut place = match (stored.filter(is_ours), plan.connector.holds_state()) {
             (Some(place), _) => place.clone(),
             (None, true) => Place { offset: head.offset(), ..Place::default() },
             (None, false) if stored.is_none() => Place::default(),
@@ -60,16 +73,29 @@ impl<'a> Lane<'a> {
                     .cure("deliver to a new, empty target, which then gets the data folder's whole history"));
             }
         };
+        let is_skipped = |id: &StreamId| head.catalog.streams.get(id).is_some_and(|it| skipped.contains(&it.name()));
+        place.behind.extend(place.streams.extract_if(.., is_skipped).map(|id| (id, place.offset)));
         Ok(Self {
             plan,
             reader: Reader::new(head, place.offset),
             offset: place.offset,
             held: place.streams,
+            behind: place.behind,
+            skipped,
             flowing: Default::default(),
             settled: None,
             declared: HashMap::new(),
             step: Step::default(),
         })
+    }
+
+    /// Takes the sink not to hold these streams, so that they are loaded again.
+    pub fn without(mut self, streams: impl Iterator<Item = StreamId>) -> Self {
+        for stream in streams {
+            self.held.remove(&stream);
+            self.behind.remove(&stream);
+        }
+        self
     }
 
     pub fn offset(&self) -> Offset {
@@ -78,7 +104,7 @@ impl<'a> Lane<'a> {
 
     pub fn place(&self) -> Place {
         let epoch = self.reader.head().catalog.epoch_at(self.offset).unwrap_or_default();
-        Place { offset: self.offset, epoch, streams: self.held.clone() }
+        Place { offset: self.offset, epoch, streams: self.held.clone(), behind: self.behind.clone() }
     }
 
     /// Gives the sink whole transactions, up to the head or for about one [`STEP`].
@@ -117,6 +143,14 @@ impl<'a> Lane<'a> {
         Ok(std::mem::take(&mut self.step))
     }
 
+    /// Writes a repair, and says whether there was any.
+    pub async fn patch(&mut self, head: &Head, patch: &Patch, sink: &mut dyn Sink) -> Result<bool> {
+        if self.held.contains(&patch.diff.schema().stream) {
+            self.write_all(&head.catalog, patch.rows(head, self.offset)?, sink).await?;
+        }
+        Ok(std::mem::take(&mut self.step).needs_commit)
+    }
+
     /// Brings the sink up to the catalog at the current offset: empty streams, schema changes, and loads.
     async fn settle(&mut self, head: &Head, sink: &mut dyn Sink) -> Result<()> {
         let (catalog, offset) = (&head.catalog, self.offset);
@@ -128,12 +162,17 @@ impl<'a> Lane<'a> {
             current.insert(stream.id());
             if self.flowing.0.contains(&stream.id()) {
                 self.declare(stream, stream.schema_at(offset), sink).await?;
+            } else if let Some(since) = self.behind.remove(&stream.id()) {
+                self.held.insert(stream.id());
+                self.declare(stream, stream.schema_at(offset), sink).await?;
+                self.write_all(catalog, head.changes(stream.schema_at(offset), since, offset), sink).await?;
             } else {
                 self.load(head, stream, sink).await?;
             }
         }
         self.step.needs_commit |= self.held != current;
         self.held = current;
+        self.behind.retain(|id, _| catalog.streams.get(id).is_some_and(|it| self.skipped.contains(&it.name())));
         self.flowing.1 = None;
         Ok(())
     }
@@ -191,7 +230,7 @@ impl<'a> Lane<'a> {
     }
 
     fn wants(&self, stream: &Stream) -> bool {
-        self.plan.streams.matches(&stream.name())
+        self.plan.streams.matches(&stream.name()) && !self.skipped.contains(&stream.name())
     }
 }
 

@@ -4,15 +4,23 @@
 //! stored. So a crash at any step, or a commit that succeeded but was reported as failed, repeats and skips nothing.
 
 mod lane;
+mod mend;
+mod rejection;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Instant;
 
-use lane::{Lane, Place};
+use lane::{Lane, Place, Step};
+use mend::Mend;
+pub use mend::Patch;
 use parking_lot::Mutex;
-use rowtide_core::{Error, Offset, Result, failpoint};
-use rowtide_store::{Store, create_private_dir, replace_file};
+pub use rejection::HeldBack;
+use rejection::{Hold, Probe};
+use rowtide_core::{Error, ErrorKind, Offset, Result, Sink, StreamId, failpoint};
+use rowtide_store::{Head, Store, create_private_dir, replace_file};
 use serde::{Deserialize, Serialize};
+use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
 use crate::supervise::{Health, Task};
@@ -24,6 +32,9 @@ pub struct SinkTask {
     epoch: u64,
     health: Health,
     report: Mutex<SinkReport>,
+    holds: Mutex<Vec<Hold>>,
+    /// For the next session to make.
+    mends: Mutex<Vec<Mend>>,
 }
 
 /// How far a sink has come. It is only for show; the sink itself holds the truth.
@@ -32,6 +43,7 @@ pub struct SinkReport {
     pub offsets: BTreeMap<String, Offset>,
     pub rows: u64,
     pub fault: Option<Error>,
+    pub held_back: Vec<HeldBack>,
 }
 
 impl SinkReport {
@@ -44,52 +56,175 @@ impl SinkReport {
 impl SinkTask {
     pub fn new(shared: &Arc<Shared>, plan: SinkPlan, epoch: u64) -> Self {
         let health = Health::new(format!("sink {}", plan.name), &shared.changed);
-        Self { plan, shared: shared.clone(), epoch, health, report: Mutex::default() }
+        Self {
+            plan,
+            shared: shared.clone(),
+            epoch,
+            health,
+            report: Mutex::default(),
+            holds: Mutex::default(),
+            mends: Mutex::default(),
+        }
     }
 
     pub fn report(&self) -> SinkReport {
-        SinkReport { fault: self.health.fault(), ..self.report.lock().clone() }
+        let report = self.report.lock().clone();
+        let held_back = self.holds.lock().iter().map(|hold| hold.held.clone()).collect();
+        SinkReport { fault: self.health.fault(), held_back, ..report }
     }
 
-    pub fn has_delivered(&self, source: &str, offset: Offset) -> bool {
-        self.report.lock().offsets.get(source).is_some_and(|delivered| *delivered >= offset)
+    /// Returns once the repair has been committed, or has failed.
+    pub async fn mend(&self, source: &str, stream: StreamId, patch: Option<Patch>) {
+        let (done, ended) = oneshot::channel();
+        self.mends.lock().push(Mend { source: source.into(), stream, patch, _done: done });
+        self.shared.changed.send_replace(());
+        ended.await.ok();
     }
 
+    /// Returns early, to be called again, whenever what is held back or to be mended has changed.
     async fn deliver(&self) -> Result<()> {
-        let (mut sink, stored) = self.plan.connector.open_sink(self.epoch).await?;
-        let mut places: BTreeMap<String, Place> = serde_json::from_str(stored.as_deref().unwrap_or("{}"))
-            .map_err(|_| Error::failed("its stored progress cannot be read").cure("deliver to a new, empty target"))?;
-        let (mut lanes, mut changed) = (BTreeMap::<String, Lane>::new(), self.shared.changed.subscribe());
+        let mut changed = self.shared.changed.subscribe();
+        let (mut sink, mut places) = self.open().await?;
+        let (mut mends, started) = (std::mem::take(&mut *self.mends.lock()), Instant::now());
+        let waits = |hold: &Hold| hold.retry_at > started && mends.iter().all(|mend| mend.source != hold.held.source);
+        let (waiting, retries): (Vec<HeldBack>, Vec<Instant>) =
+            self.holds.lock().iter().filter(|hold| waits(hold)).map(|hold| (hold.held.clone(), hold.retry_at)).unzip();
+        let (retry_at, mut lanes) = (retries.into_iter().min(), BTreeMap::<String, Lane>::new());
         loop {
             let mut is_behind = false;
             let sources = self.shared.sources.lock().clone();
+            mends.retain(|mend| sources.contains(&mend.source));
+            self.holds.lock().retain(|hold| sources.contains(&hold.held.source));
             for source in sources {
+                let waiting: Vec<&HeldBack> = waiting.iter().filter(|held| held.source == source).collect();
                 // A log that cannot be opened is its source's fault to report.
                 let Ok(log) = self.shared.store.log(&source) else { continue };
+                if waiting.iter().any(|held| !held.isolated) {
+                    continue;
+                }
+                let skipped: Vec<String> = waiting.iter().filter_map(|held| held.stream.clone()).collect();
+                let (own_mends, head) = (mends.iter().filter(|mend| mend.source == source), log.head());
+                let new_lane = |place: Option<&Place>| {
+                    let reloaded = own_mends.clone().filter(|mend| mend.patch.is_none()).map(|mend| mend.stream);
+                    Lane::new(&self.plan, head.clone(), place, skipped.clone()).map(|lane| lane.without(reloaded))
+                };
                 if !lanes.contains_key(&source) {
-                    lanes.insert(source.clone(), Lane::new(&self.plan, log.head(), places.get(&source))?);
+                    lanes.insert(source.clone(), new_lane(places.get(&source))?);
                 }
                 let lane = lanes.get_mut(&source).expect("it was just added");
-                let step = lane.advance(log.head(), sink.as_mut()).await?;
-                if step.needs_commit {
-                    places.insert(source.clone(), lane.place());
-                    failpoint::reach("before_sink_commit")?;
-                    sink.commit(&serde_json::to_string(&places).expect("plain data")).await?;
-                    failpoint::reach("after_sink_commit")?;
-                }
+                let patches = own_mends.clone().filter_map(|mend| mend.patch.as_ref()).collect();
+                let step = match step(lane, &head, patches, sink.as_mut(), &source, &mut places).await {
+                    Err(error) if error.kind == ErrorKind::Attention && self.plan.connector.holds_state() => {
+                        drop(sink);
+                        return self.hold_back(&source, &waiting, error, &head, new_lane).await;
+                    }
+                    step => step?,
+                };
                 is_behind |= step.is_behind;
-                let mut report = self.report.lock();
-                report.rows += step.rows;
-                if report.offsets.insert(source, lane.offset()) != Some(lane.offset()) {
-                    self.shared.changed.send_replace(());
-                }
+                let is_pending = |patch: &Patch| patch.at > lane.offset();
+                self.advanced(&source, &waiting, lane.offset(), step.rows);
+                mends.retain(|mend| mend.source != source || mend.patch.as_ref().is_some_and(is_pending));
             }
             self.health.recover();
+            let is_due = retry_at.is_some_and(|at| at <= Instant::now()) || !self.mends.lock().is_empty();
+            if is_due && mends.is_empty() {
+                return Ok(());
+            }
             if !is_behind {
-                changed.changed().await.expect("the runner holds the sender");
+                tokio::select! {
+                    changed = changed.changed() => changed.expect("the runner holds the sender"),
+                    () = tokio::time::sleep_until(retry_at.unwrap_or(started).into()), if retry_at.is_some() => {}
+                }
             }
         }
     }
+
+    async fn open(&self) -> Result<(Box<dyn Sink>, Places)> {
+        let (sink, stored) = self.plan.connector.open_sink(self.epoch).await?;
+        Ok((sink, parse_places(stored.as_deref())?))
+    }
+
+    /// Notes a step that went through. Whatever it tried again is no longer held back.
+    fn advanced(&self, source: &str, waiting: &[&HeldBack], offset: Offset, rows: u64) {
+        let mut holds = self.holds.lock();
+        let held = holds.len();
+        holds.retain(|hold| hold.held.source != source || waiting.iter().any(|held| held.stream == hold.held.stream));
+        if holds.len() < held {
+            tracing::info!("{}: delivering again", self.health.label());
+        }
+        let mut report = self.report.lock();
+        report.rows += rows;
+        if report.offsets.insert(source.into(), offset) != Some(offset) || holds.len() < held {
+            self.shared.changed.send_replace(());
+        }
+    }
+
+    /// Makes a source wait after a rejection, or with `isolate_tables` only the stream at fault.
+    async fn hold_back<'a>(
+        &self,
+        source: &str,
+        waiting: &[&HeldBack],
+        error: Error,
+        head: &Head,
+        new_lane: impl Fn(Option<&Place>) -> Result<Lane<'a>>,
+    ) -> Result<()> {
+        let was_tried =
+            |hold: &Hold| hold.held.source == source && waiting.iter().all(|held| held.stream != hold.held.stream);
+        if let Some(hold) = self.holds.lock().iter_mut().find(|hold| was_tried(hold) && hold.held.error == error) {
+            *hold = Hold::new(hold.held.clone(), hold.attempts + 1);
+            return Ok(());
+        }
+        let (sink, places) = self.open().await?;
+        let (mut probe, mut lane) = (Probe::new(sink), new_lane(places.get(source))?);
+        // Applying each call at once is slower, so it may take more than one step to come as far.
+        while lane.advance(head.clone(), &mut probe).await.is_ok_and(|step| step.is_behind) {}
+        let (stream, key) = probe.culprit(self.plan.connector.as_ref(), self.epoch).await?;
+        let isolated = self.plan.isolate_tables && stream.is_some();
+        let what = stream.clone().filter(|_| isolated).unwrap_or_else(|| format!("source {source}"));
+        tracing::warn!("{}: {what} is held back: {error}", self.health.label());
+        let mut holds = self.holds.lock();
+        holds.retain(|hold| hold.held.source != source || (hold.held.isolated && hold.held.stream != stream));
+        holds.push(Hold::new(HeldBack { source: source.into(), stream, key, isolated, error }, 0));
+        self.shared.changed.send_replace(());
+        Ok(())
+    }
+}
+
+/// What a sink stores, by source.
+type Places = BTreeMap<String, Place>;
+
+fn parse_places(progress: Option<&str>) -> Result<Places> {
+    serde_json::from_str(progress.unwrap_or("{}"))
+        .map_err(|_| Error::failed("its stored progress cannot be read").cure("deliver to a new, empty target"))
+}
+
+/// How far a sink that stored this progress had come with a stream.
+pub fn delivered_until(progress: Option<&str>, source: &str, stream: StreamId) -> Option<Offset> {
+    parse_places(progress).ok()?.get(source)?.offset_of(stream)
+}
+
+/// Moves one source on, and commits.
+async fn step(
+    lane: &mut Lane<'_>,
+    head: &Head,
+    patches: Vec<&Patch>,
+    sink: &mut dyn Sink,
+    source: &str,
+    places: &mut Places,
+) -> Result<Step> {
+    let mut step = lane.advance(head.clone(), sink).await?;
+    for patch in patches {
+        if patch.at <= lane.offset() {
+            step.needs_commit |= lane.patch(head, patch, sink).await?;
+        }
+    }
+    if step.needs_commit {
+        places.insert(source.into(), lane.place());
+        failpoint::reach("before_sink_commit")?;
+        sink.commit(&serde_json::to_string(places).expect("plain data")).await?;
+        failpoint::reach("after_sink_commit")?;
+    }
+    Ok(step)
 }
 
 impl Task for SinkTask {
@@ -104,9 +239,9 @@ impl Task for SinkTask {
     fn ended(&self, fault: Option<&Error>) -> Result<()> {
         let (mut report, dir) =
             (SinkReport::load(&self.shared.store, &self.plan.name), self.shared.store.dir().join("sinks"));
-        let now = self.report.lock().clone();
+        let now = self.report();
         report.offsets.extend(now.offsets);
-        (report.rows, report.fault) = (now.rows, fault.cloned());
+        (report.rows, report.fault, report.held_back) = (now.rows, fault.cloned(), now.held_back);
         create_private_dir(&dir)?;
         replace_file(&dir.join(format!("{}.json", self.plan.name)), &serde_json::to_vec(&report).expect("plain data"))
     }

@@ -1,0 +1,129 @@
+//! Compares each view with its source and with every sink that holds state, while writes go on.
+//!
+//! The other side is read into a spool, and compared with the view at a later commit. A key that changed in between is
+//! left out, since the other side may have been read at any moment of that span. So a change in flight raises no alarm.
+
+mod differences;
+mod sink;
+mod source;
+mod spooling;
+
+use std::sync::Arc;
+
+pub use differences::{Differences, Keys};
+use futures::{Stream, StreamExt, stream};
+use rowtide_core::{Error, Result};
+pub use spooling::SpoolsInUse;
+
+use crate::Runner;
+use crate::capture::SourceTask;
+use crate::deliver::SinkTask;
+
+/// Streams compared at a time. Each has one connection to its source, and one to each sink.
+const AT_ONCE: usize = 2;
+/// A comparison is void if the table's shape changes under it, and is then made again.
+const ATTEMPTS: usize = 4;
+
+/// One stream against its source or one sink.
+pub struct Comparison {
+    pub stream: String,
+    /// `None` for the source.
+    pub sink: Option<String>,
+    pub found: Result<Differences>,
+    /// What a second comparison found, if a repair was made.
+    pub after_repair: Option<Result<Differences>>,
+}
+
+impl Comparison {
+    /// Whether the two sides are known to be equal now.
+    pub fn is_equal(&self) -> bool {
+        self.after_repair.as_ref().unwrap_or(&self.found).as_ref().is_ok_and(Differences::is_empty)
+    }
+}
+
+impl Runner {
+    /// The streams of running sources whose tables exist, refused ones too, once capture has seen all DDL so far.
+    pub async fn live_streams(&self, is_wanted: impl Fn(&str) -> bool) -> Result<Vec<String>> {
+        let mut names = Vec::new();
+        for source in self.tasks().0.iter().filter(|source| is_wanted(&source.plan.name)) {
+            let catalog = self.source_caught_up(source, |_| false).await?.catalog;
+            let known = catalog.newest().filter(|stream| !stream.gone).map(|stream| &stream.table.name);
+            let tables = known.chain(catalog.refused.iter().map(|(name, _)| name));
+            names.extend(tables.map(|table| format!("{}.{table}", source.plan.name)));
+        }
+        names.sort();
+        names.dedup();
+        Ok(names)
+    }
+
+    /// Gives the comparisons of each of these streams in turn.
+    pub fn verify(&self, streams: Vec<String>, repair: bool) -> impl Stream<Item = Vec<Comparison>> + Send + '_ {
+        stream::iter(streams).map(move |name| self.verify_stream(name, repair)).buffered(AT_ONCE)
+    }
+
+    async fn verify_stream(&self, name: String, repair: bool) -> Vec<Comparison> {
+        let (sources, mut sinks) = self.tasks();
+        let compared = |sink: Option<&Arc<SinkTask>>, (found, after_repair)| Comparison {
+            stream: name.clone(),
+            sink: sink.map(|sink| sink.plan.name.clone()),
+            found,
+            after_repair,
+        };
+        let owns = |source: &&Arc<SourceTask>| name.split_once('.').is_some_and(|(own, _)| own == source.plan.name);
+        let Some(source) = sources.iter().find(owns) else {
+            return vec![compared(None, (Err(Error::failed("its source has left the config")), None))];
+        };
+        let subject = Subject { runner: self, source, name: &name };
+        sinks.retain(|sink| sink.plan.connector.holds_state() && sink.plan.streams.matches(&name));
+        let with_sinks = futures::future::join_all(sinks.iter().map(|sink| subject.verify_sink(sink, repair)));
+        // The view is mended first, and its repairs flow on to the sinks.
+        let (with_source, with_sinks) = match repair {
+            true => (subject.verify_source(true).await, with_sinks.await),
+            false => tokio::join!(subject.verify_source(false), with_sinks),
+        };
+        let with_sinks = sinks.iter().zip(with_sinks).map(|(sink, outcome)| compared(Some(sink), outcome));
+        std::iter::once(compared(None, with_source)).chain(with_sinks).collect()
+    }
+}
+
+/// What was found, and what was left after a repair.
+type Outcome = (Result<Differences>, Option<Result<Differences>>);
+
+/// The stream under comparison.
+struct Subject<'a> {
+    runner: &'a Runner,
+    source: &'a SourceTask,
+    name: &'a str,
+}
+
+impl Subject<'_> {
+    /// A commit that has passed the moment of the call, with the stream once none of its scans is running.
+    async fn settled(&self) -> Result<(rowtide_store::Head, Arc<rowtide_store::Stream>)> {
+        let head = self.runner.source_caught_up(self.source, |stream| stream.name() == self.name).await?;
+        let is_it = |table| format!("{}.{table}", self.source.plan.name) == self.name;
+        if let Some((_, error)) = head.catalog.refused.iter().find(|(table, _)| is_it(table)) {
+            return Err(error.clone());
+        }
+        let stream = head.catalog.newest().find(|stream| is_it(&stream.table.name) && !stream.gone).cloned();
+        let stream = stream.ok_or_else(|| Error::attention("its table is no longer captured"))?;
+        stream.stopped.clone().map_or(Ok((head, stream)), Err)
+    }
+}
+
+/// Repeats a comparison that came out void, or met a fault that may pass.
+async fn until_valid<T, F: Future<Output = Result<Option<T>>>>(attempt: impl Fn() -> F) -> Result<T> {
+    let mut fault = Error::attention("the table kept changing shape while it was read").cure("verify it again");
+    for _ in 0..ATTEMPTS {
+        match attempt().await {
+            Ok(Some(value)) => return Ok(value),
+            Ok(None) => {}
+            Err(error) if error.kind == rowtide_core::ErrorKind::Transient => fault = error,
+            Err(error) => return Err(error),
+        }
+    }
+    Err(fault)
+}
+
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(|_| Error::failed("an internal error ended the comparison"))?
+}

@@ -1,0 +1,69 @@
+//! A sink's table against the view.
+
+use rowtide_core::{Error, ErrorKind, Operation, Result, Rows};
+use rowtide_store::Diff;
+
+use super::spooling::{Spooled, Spooling};
+use super::{Differences, Outcome, Subject, blocking, until_valid};
+use crate::deliver::{Patch, SinkTask, delivered_until};
+
+struct Compared {
+    found: Differences,
+    /// `None` if the table holds values that are not of the stream's types.
+    patch: Option<Patch>,
+    /// The patch reads from it.
+    _spooled: Spooled,
+}
+
+impl Subject<'_> {
+    pub async fn verify_sink(&self, sink: &SinkTask, repair: bool) -> Outcome {
+        let mut compared = until_valid(|| self.compare_sink(sink)).await;
+        let found = compared.as_ref().map(|compared| compared.found.clone()).map_err(Error::clone);
+        let is_damaged = found.as_ref().map_or_else(|error| error.kind == ErrorKind::Attention, |it| !it.is_empty());
+        if !repair || !is_damaged {
+            return (found, None);
+        }
+        let mended = async {
+            let (_, stream) = self.settled().await?;
+            let patch = compared.as_mut().ok().and_then(|compared| compared.patch.take());
+            self.runner.while_healthy(sink, sink.mend(&self.source.plan.name, stream.id(), patch)).await?;
+            until_valid(|| self.compare_sink(sink)).await.map(|compared| compared.found)
+        };
+        (found, Some(mended.await))
+    }
+
+    async fn compare_sink(&self, sink: &SinkTask) -> Result<Option<Compared>> {
+        let (source, (before, stream)) = (&self.source.plan.name, self.settled().await?);
+        let held_back = self.runner.sink_caught_up(sink, source, before.offset()).await?;
+        if let Some(held) = held_back.iter().find(|held| held.stream.as_deref() == Some(self.name)) {
+            return Err(held.error.clone());
+        }
+        let schema = stream.schema();
+        let Some(mut contents) = sink.plan.connector.read_back(schema).await? else {
+            return Err(held_back.first().map_or_else(
+                || Error::attention("the sink has no table for it").cure("rowtide verify --repair"),
+                |held| held.error.clone(),
+            ));
+        };
+        let since = delivered_until(contents.progress(), source, stream.id()).filter(|since| *since > schema.since);
+        let Some(since) = since else { return held_back.first().map_or(Ok(None), |held| Err(held.error.clone())) };
+        let mut spooling = Spooling::start(self, &stream)?;
+        while let Some(values) = contents.next().await? {
+            spooling.append(Rows::scanned(schema, values, Operation::Backfill, 0)).await?;
+        }
+        drop(contents);
+        let spooled = spooling.finish().await?;
+        let after = self.runner.store().log(source)?.head();
+        if after.catalog.streams.get(&stream.id()).is_none_or(|now| now.schema() != schema || now.superseded) {
+            return Ok(None);
+        }
+        blocking(move || {
+            let diff = Diff::new(&after, &spooled.spool, since)?;
+            let found =
+                Differences::new(spooled.spool.rows_read(), diff.viewed(false), diff.scanned(false), diff.changed())?;
+            let patch = (diff.schema() == stream.schema()).then(|| Patch { diff, at: after.offset() });
+            Ok(Some(Compared { found, patch, _spooled: spooled }))
+        })
+        .await
+    }
+}

@@ -1,0 +1,53 @@
+//! A view against its source table.
+
+use rowtide_core::Result;
+use rowtide_store::{Diff, Standing};
+
+use super::spooling::Spooling;
+use super::{Differences, Outcome, Subject, blocking, until_valid};
+use crate::capture::Scanned;
+
+impl Subject<'_> {
+    pub async fn verify_source(&self, repair: bool) -> Outcome {
+        let found = until_valid(|| self.compare_source()).await;
+        if !repair || !found.as_ref().is_ok_and(|found| !found.is_empty()) {
+            return (found, None);
+        }
+        let mended = async {
+            let name = self.name.to_owned();
+            self.runner.rescan(self.source, move |stream| stream == name, "verify found differences").await?;
+            until_valid(|| self.compare_source()).await
+        };
+        (found, Some(mended.await))
+    }
+
+    async fn compare_source(&self) -> Result<Option<Differences>> {
+        let (before, stream) = self.settled().await?;
+        let plan = &self.source.plan;
+        let mut scan = plan.connector.open_scan(&stream.table).await?;
+        let (mut spooling, mut cursor) = (Spooling::start(self, &stream)?, None);
+        loop {
+            let Some(chunk) = scan.next(cursor.as_ref()).await? else { return Ok(None) };
+            let Scanned { rows, cursor: next, .. } = Scanned::new(plan, &stream, chunk);
+            self.source.pace.wait(rows.len()).await;
+            spooling.append(rows).await?;
+            cursor = next;
+            if cursor.is_none() {
+                break;
+            }
+        }
+        drop(scan);
+        let spooled = spooling.finish().await?;
+        let (after, now) = self.settled().await?;
+        // Whatever was mended meanwhile was appended, so its key counts as changed. A new column is not.
+        if now.id() != stream.id() || now.table != stream.table || after.standing(&now) != Standing::Complete {
+            return Ok(None);
+        }
+        blocking(move || {
+            let diff = Diff::of_scan(&after, &spooled.spool, before.offset())?;
+            Differences::new(spooled.spool.rows_read(), diff.scanned(false), diff.viewed(false), diff.changed())
+                .map(Some)
+        })
+        .await
+    }
+}

@@ -1,0 +1,75 @@
+//! A spool that lasts for one comparison, and is written while the next rows are being read.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use rowtide_core::{Error, Result, Rows};
+use rowtide_store::{Spool, Stream};
+use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
+
+use super::Subject;
+use crate::capture::spools_dir;
+
+/// The spools that capture must not sweep away. One that a kill leaves behind is no longer listed, and so goes.
+pub type SpoolsInUse = Arc<Mutex<HashSet<String>>>;
+
+pub struct Spooling {
+    rows: mpsc::Sender<Rows>,
+    writing: JoinHandle<Result<Spooled>>,
+}
+
+pub struct Spooled {
+    pub spool: Spool,
+    _folder: Folder,
+}
+
+struct Folder {
+    dir: PathBuf,
+    name: String,
+    in_use: SpoolsInUse,
+}
+
+impl Spooling {
+    pub fn start(subject: &Subject, stream: &Arc<Stream>) -> Result<Self> {
+        let (name, stream) = (format!("verify-{:016x}", fastrand::u64(..)), stream.clone());
+        let dir = spools_dir(&*subject.runner.store().log(&subject.source.plan.name)?).join(&name);
+        let folder = Folder { dir, name, in_use: subject.runner.shared.spools_in_use.clone() };
+        folder.in_use.lock().insert(folder.name.clone());
+        let (rows, mut incoming) = mpsc::channel(1);
+        let writing = tokio::task::spawn_blocking(move || {
+            let mut spool = Spool::open(&folder.dir, &stream)?;
+            while let Some(rows) = incoming.blocking_recv() {
+                spool.append(rows, None)?;
+            }
+            Ok(Spooled { spool, _folder: folder })
+        });
+        Ok(Self { rows, writing })
+    }
+
+    pub async fn append(&mut self, rows: Rows) -> Result<()> {
+        match self.rows.send(rows).await {
+            Ok(()) => Ok(()),
+            Err(_) => written(&mut self.writing).await.map(drop),
+        }
+    }
+
+    pub async fn finish(self) -> Result<Spooled> {
+        let Self { rows, mut writing } = self;
+        drop(rows);
+        written(&mut writing).await
+    }
+}
+
+async fn written(writing: &mut JoinHandle<Result<Spooled>>) -> Result<Spooled> {
+    writing.await.map_err(|_| Error::failed("an internal error ended the comparison"))?
+}
+
+impl Drop for Folder {
+    fn drop(&mut self) {
+        std::fs::remove_dir_all(&self.dir).ok();
+        self.in_use.lock().remove(&self.name);
+    }
+}
