@@ -70,6 +70,9 @@ impl Detail {
             new.sent().any(|column| old_column(column.number).is_none_or(|old| old.version != column.version));
         let took_a_name =
             |column: &ColumnDetail| self.sent().any(|old| old.name == column.name && old.number != column.number);
+        // It may have had any name before it went.
+        let lost_a_column =
+            new.columns.iter().any(|column| column.name.is_none() && old_column(column.number) != Some(column));
         let causes = [
             (self.membership != new.membership, "its place in the publication changed"),
             (
@@ -88,8 +91,7 @@ impl Detail {
                 "a generated column is now in the log",
             ),
             (
-                new.sent().any(took_a_name)
-                    || (added.iter().any(|column| column.name.is_none()) && added.iter().any(|column| column.is_sent)),
+                new.sent().any(took_a_name) || (lost_a_column && added.iter().any(|column| column.is_sent)),
                 "a column may have taken another's name",
             ),
             (

@@ -75,10 +75,15 @@ impl Tables {
     pub fn route(&self, relation: &Relation) -> Option<Route> {
         let known = self.owner(relation.id)?;
         let mut places = vec![None; known.table.columns.len()];
+        // Columns never move, so names that are out of order were swapped for a time. An attached partition has an
+        // order of its own.
+        let (root, partitions) = known.detail.parts.split_first()?;
+        let (is_ordered, mut last) = (relation.id == root.id || partitions.iter().all(|part| part.born_attached), 0);
         for (place, column) in relation.columns.iter().enumerate() {
             let named = known.detail.sent().find(|own| own.name.as_ref() == Some(&column.name)).map(|own| own.number);
             let former = || known.former_names.iter().find(|(name, _)| *name == column.name).map(|(_, number)| *number);
-            let number = named.or_else(former)?;
+            let number = named.or_else(former).filter(|number| !is_ordered || *number > last)?;
+            last = number;
             // A column that has been dropped since has no place.
             if let Some((index, own)) = known.detail.sent().enumerate().find(|(_, own)| own.number == number)
                 && (own.type_id != column.type_id || places[index].replace(place).is_some())
