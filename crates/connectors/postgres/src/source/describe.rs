@@ -1,10 +1,11 @@
 //! From catalog rows to a table that can be captured, or the reason why it cannot.
 
-use rowtide_core::{ColumnId, Error, Table, TableId, TableName};
+use rowtide_core::{ColumnId, Table, TableId, TableName};
 
 use super::catalog::{Publication, RawColumn, RawIndex, RawPart, RawTable};
 use super::config::Settings;
 use super::drift::{ColumnDetail, Detail, PartDetail};
+use super::refusal::{self, Refusal};
 use super::types::{self, Types};
 
 #[derive(Clone, PartialEq)]
@@ -17,14 +18,6 @@ pub struct Described {
     pub refusal: Option<Refusal>,
     /// Generated columns that the log does not carry, and that are therefore left out of scans too.
     pub left_out: Vec<String>,
-}
-
-#[derive(Clone, PartialEq)]
-pub struct Refusal {
-    pub error: Error,
-    pub sql: Option<String>,
-    /// Nothing is wrong with the table but its place in the publication.
-    pub is_unpublished: bool,
 }
 
 pub fn describe(
@@ -95,18 +88,17 @@ pub fn describe(
         detail: serde_json::to_string(&detail).expect("plain data"),
     };
     let left_out: Vec<String> = left_out.iter().map(|column| column.name.clone()).collect();
-    let refusal = unsafe_to_publish(raw, key_index, &left_out, version, detail.via_root)
-        .or_else(|| unreadable(settings, raw))
-        .or_else(|| Some(Refusal { is_unpublished: true, ..unpublished(settings, raw, membership.is_some())? }));
+    let unsafe_to_publish = refusal::unsafe_to_publish(raw, key_index, &left_out, version, detail.via_root);
+    let refusal = Refusal::of(settings, raw, unsafe_to_publish, publication.map(|_| membership.is_some()));
     Described { table, detail, is_published: membership.is_some(), is_owned: raw.owned, refusal, left_out }
 }
 
-fn leaves(raw: &RawTable) -> impl Iterator<Item = &RawPart> {
+pub fn leaves(raw: &RawTable) -> impl Iterator<Item = &RawPart> {
     raw.parts.iter().filter(|part| part.kind != 'p')
 }
 
 /// The index whose columns the log carries for an old row, unless it carries all or none.
-fn identity_index(part: &RawPart) -> Option<&RawIndex> {
+pub fn identity_index(part: &RawPart) -> Option<&RawIndex> {
     part.indexes.iter().find(|index| match part.identity {
         'd' => index.primary && index.immediate,
         'i' => index.identity,
@@ -123,91 +115,4 @@ fn membership(publication: &Publication, raw: &RawTable) -> Option<String> {
         None => leaves(raw).map(listing).collect::<Option<Vec<_>>>().filter(|listings| !listings.is_empty())?,
     };
     Some(format!("{}/{}{listings:?}", publication.id, publication.version))
-}
-
-/// The log would not describe the table's changes, or the server would reject them once it is published.
-fn unsafe_to_publish(
-    raw: &RawTable,
-    key: Option<&RawIndex>,
-    left_out: &[String],
-    version: i32,
-    via_root: bool,
-) -> Option<Refusal> {
-    let each = |parts: &[&RawPart], change: &str| -> String {
-        parts.iter().map(|part| format!("ALTER TABLE {} {change};", part.sql)).collect::<Vec<_>>().join(" ")
-    };
-    if let Some(foreign) = leaves(raw).find(|leaf| leaf.kind == 'f') {
-        let message = format!("its partition {} is a foreign table, whose changes are not logged here", foreign.sql);
-        return refuse(message, "detach that partition, or take the table out of `tables`", None);
-    }
-    let unlogged: Vec<_> = leaves(raw).filter(|leaf| !leaf.logged).collect();
-    if !unlogged.is_empty() {
-        let cure = "take it out of `tables`, or run";
-        return refuse("it is unlogged, so its changes are not in the WAL", cure, Some(each(&unlogged, "SET LOGGED")));
-    }
-    let key_names = key.map_or(&[][..], |index| &index.columns);
-    if let Some(name) = key_names.iter().find(|name| left_out.contains(name)) {
-        let message = format!("its key holds the generated column {name:?}, which the server does not send");
-        return refuse(message, "use Postgres 18 and publish_generated_columns, or REPLICA IDENTITY USING INDEX", None);
-    }
-    let is_key = |index: &RawIndex| {
-        index.columns.len() == key_names.len() && index.columns.iter().all(|name| key_names.contains(name))
-    };
-    let lacking: Vec<_> =
-        leaves(raw).filter(|leaf| leaf.identity != 'f' && !identity_index(leaf).is_some_and(is_key)).collect();
-    if !lacking.is_empty() {
-        let (cause, cure) = match key {
-            None => ("it has no primary key or replica identity", "add a primary key, or run"),
-            Some(index) if !index.immediate => ("its primary key is deferrable", "run"),
-            Some(_) => ("its replica identity is not its key", "run"),
-        };
-        let message = format!("{cause}, so once published its updates and deletes would fail or be unreadable");
-        return refuse(message, cure, Some(each(&lacking, "REPLICA IDENTITY FULL")));
-    }
-    if version >= 180_000 && !left_out.is_empty() && leaves(raw).any(|leaf| leaf.identity == 'f') {
-        let message = "it has REPLICA IDENTITY FULL and an unpublished generated column, so its updates would fail";
-        return refuse(message, "give it a primary key and REPLICA IDENTITY DEFAULT", None);
-    }
-    let is_full = |part: &RawPart| part.identity == 'f';
-    if via_root && leaves(raw).any(|leaf| is_full(leaf) != is_full(&raw.parts[0])) {
-        let parts: Vec<_> = raw.parts.iter().filter(|part| !is_full(part)).collect();
-        let message = "it is published through its root, and only some of its parts have REPLICA IDENTITY FULL";
-        return refuse(message, "run", Some(each(&parts, "REPLICA IDENTITY FULL")));
-    }
-    None
-}
-
-fn unreadable(settings: &Settings, raw: &RawTable) -> Option<Refusal> {
-    let (user, schema) = (TableName::quote(settings.endpoint.user()), TableName::quote(&raw.namespace));
-    if !raw.readable {
-        let sql = format!("GRANT USAGE ON SCHEMA {schema} TO {user}; GRANT SELECT ON {} TO {user};", raw.parts[0].sql);
-        return refuse(format!("the user {user} may not read it"), "run", Some(sql));
-    }
-    let message = format!("row-level security would hide rows from the user {user}");
-    refuse(message, "run", Some(format!("ALTER ROLE {user} BYPASSRLS;"))).filter(|_| raw.row_security)
-}
-
-fn unpublished(settings: &Settings, raw: &RawTable, is_published: bool) -> Option<Refusal> {
-    let (publication, table) = (TableName::quote(&settings.publication.name), &raw.parts[0].sql);
-    if raw.parts.iter().any(|part| part.listing.as_ref().is_some_and(|listing| listing.partial)) {
-        let message = format!("the publication {publication} has a row filter or a column list for it");
-        return refuse(message, "publish the whole table, and leave columns out with exclude_columns", None);
-    }
-    match (is_published, settings.publication.is_own) {
-        (false, false) => {
-            let sql = format!("ALTER PUBLICATION {publication} ADD TABLE ONLY {table};");
-            refuse(format!("it is not in the publication {publication}"), "take it out of `tables`, or run", Some(sql))
-        }
-        (false, true) if !raw.owned => refuse(
-            format!("only its owner can publish it, and that is not {:?}", settings.endpoint.user()),
-            "have the owner create a publication (`rowtide check --sql` prints it), and set `publication` to its name",
-            None,
-        ),
-        _ => None,
-    }
-}
-
-fn refuse(message: impl Into<String>, cure: &str, sql: Option<String>) -> Option<Refusal> {
-    let cure = sql.as_ref().map_or(cure.into(), |sql| format!("{cure}: {sql}"));
-    Some(Refusal { error: Error::attention(message).cure(cure), sql, is_unpublished: false })
 }

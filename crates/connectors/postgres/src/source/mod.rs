@@ -10,6 +10,7 @@ mod feedback;
 mod netting;
 mod pgoutput;
 mod publish;
+mod refusal;
 mod scan;
 mod slot;
 mod stream;
