@@ -6,6 +6,7 @@ mod dump;
 pub mod mysql;
 mod postgres;
 pub mod product;
+mod psql;
 pub mod s3;
 pub mod sqlserver;
 
@@ -16,6 +17,7 @@ use std::time::{Duration, Instant};
 pub use dump::Dump;
 pub use postgres::{Options, Postgres};
 pub use product::Product;
+pub use psql::Session;
 
 /// Generous, because it only matters when a test is about to fail.
 const PATIENCE: Duration = Duration::from_secs(120);

@@ -1,1 +1,7 @@
-//! Tests through the binary, on real servers. Each folder in `tests/` is one suite.
+//! Tests through the binary, on real servers. Each folder in `tests/` is one suite, and this is what they share.
+
+mod bank;
+mod shop;
+
+pub use bank::Bank;
+pub use shop::{Pipeline, Shop};

@@ -1,0 +1,99 @@
+//! DDL, much of which changes rows with no word in the log.
+
+use rowtide_e2e::Shop;
+
+use crate::{ITEMS, scripts};
+
+scripts! {
+    old_rows_get_a_new_columns_default: ITEMS => [
+        "ALTER TABLE items ADD plain int; INSERT INTO items VALUES (6, 'six', 6)",
+        "ALTER TABLE items ADD size int DEFAULT 7; ALTER TABLE items ALTER size SET DEFAULT 8",
+        "ALTER TABLE items ADD luck float8 DEFAULT random()",
+        "ALTER TABLE items ADD shade text DEFAULT 'red'; VACUUM FULL items",
+    ];
+    rewritten_values_are_read_again: ITEMS => [
+        "ALTER TABLE items ALTER name TYPE text USING upper(name)",
+        "ALTER TABLE items ALTER id TYPE int USING id * 10",
+        "UPDATE items SET name = 'x' WHERE id = 10; ALTER TABLE items ALTER id TYPE bigint;
+         ALTER TABLE items ALTER name TYPE int USING length(name); INSERT INTO items VALUES (5000000000, 1)",
+    ];
+    changed_types_respell_old_rows:
+        "CREATE TYPE mood AS ENUM ('sad', 'fine'); CREATE TYPE pair AS (a int, b text);
+         CREATE TABLE t (id int PRIMARY KEY, m mood, ms mood[], p pair);
+         INSERT INTO t VALUES (1, 'sad', '{sad,fine}', '(1,x)')" => [
+        "ALTER TYPE mood ADD VALUE 'glad'; INSERT INTO t VALUES (2, 'glad', '{glad}', NULL)",
+        "ALTER TYPE mood RENAME VALUE 'sad' TO 'blue'",
+        "ALTER TYPE pair ADD ATTRIBUTE c int",
+    ];
+    columns_are_told_apart_across_renames_and_drops:
+        "CREATE TABLE t (id int PRIMARY KEY, a text, b text); INSERT INTO t VALUES (1, 'a1', 'b1'), (2, 'a2', 'b2')" => [
+        "UPDATE t SET a = 'a!' WHERE id = 1; ALTER TABLE t RENAME a TO c; INSERT INTO t VALUES (3, 'a3', 'b3')",
+        "BEGIN; ALTER TABLE t RENAME b TO x; ALTER TABLE t RENAME c TO b; ALTER TABLE t RENAME x TO c;
+         INSERT INTO t VALUES (4, 'a4', 'b4'); COMMIT",
+        "ALTER TABLE t DROP c; ALTER TABLE t ADD c text; INSERT INTO t VALUES (5, 'a5', 'c5')",
+        "ALTER TABLE t DROP b",
+    ];
+    a_name_that_a_column_had_only_between_two_looks_misleads_nothing:
+        "CREATE TABLE t (id int PRIMARY KEY, a text, b text); INSERT INTO t VALUES (1, 'a1', 'b1')" => [
+        "BEGIN; ALTER TABLE t RENAME a TO x; ALTER TABLE t RENAME b TO a; ALTER TABLE t RENAME x TO b;
+         INSERT INTO t VALUES (2, 'a2', 'b2');
+         ALTER TABLE t RENAME a TO x; ALTER TABLE t RENAME b TO a; ALTER TABLE t RENAME x TO b; COMMIT",
+        "BEGIN; ALTER TABLE t RENAME b TO c; INSERT INTO t VALUES (3, 'a3', 'b3');
+         ALTER TABLE t DROP c, ADD c text; COMMIT",
+    ];
+    the_primary_key_may_change: ITEMS => [
+        "ALTER TABLE items DROP CONSTRAINT items_pkey, ADD PRIMARY KEY (name);
+         UPDATE items SET id = 0; DELETE FROM items WHERE name = 'item 2'",
+    ];
+    a_table_may_be_replaced_under_its_name: ITEMS => [
+        "CREATE TABLE fresh (LIKE items INCLUDING ALL); INSERT INTO fresh VALUES (1, 'fresh'), (9, 'nine');
+         BEGIN; ALTER TABLE items RENAME TO stale; ALTER TABLE fresh RENAME TO items; COMMIT;
+         INSERT INTO items VALUES (10, 'ten'); DELETE FROM stale WHERE id = 1",
+        "DROP TABLE items; CREATE TABLE items (id int PRIMARY KEY, price numeric(6, 2));
+         INSERT INTO items VALUES (1, 2.5)",
+    ];
+    new_tables_are_picked_up_whatever_their_names: ITEMS => [
+        r#"CREATE SCHEMA "Odd one"; CREATE TABLE "Odd one"."a ""b"".c; --" ("Id" int PRIMARY KEY, "naïve ' col" text);
+           INSERT INTO "Odd one"."a ""b"".c; --" VALUES (1, 'x')"#,
+        r#"UPDATE "Odd one"."a ""b"".c; --" SET "Id" = 2"#,
+    ];
+}
+
+#[test]
+fn a_dropped_table_keeps_its_rows() {
+    let shop = Shop::new(ITEMS);
+    let pipeline = shop.followed();
+    shop.sql("INSERT INTO items VALUES (6, 'last'); DROP TABLE items");
+    pipeline.catch_up();
+    assert_eq!(pipeline.stream("shop.public.items")["state"], "dropped");
+    assert_eq!(pipeline.lines("SELECT count(*) FROM shop.public.items"), ["6"]);
+    assert_eq!(pipeline.replica_sql("SELECT count(*) FROM items"), ["6"]);
+}
+
+#[test]
+fn a_vacuum_full_adds_nothing_to_the_changelog() {
+    let shop = Shop::new(ITEMS);
+    let pipeline = shop.followed();
+    shop.sql("VACUUM FULL items; CREATE INDEX ON items (name); CLUSTER items USING items_pkey");
+    pipeline.assert_converges();
+    assert_eq!(pipeline.stream("shop.public.items")["changes"], 5);
+}
+
+#[test]
+fn a_generated_column_is_in_both_backfill_and_log_or_in_neither() {
+    let shop = Shop::new(
+        "CREATE TABLE t (id int PRIMARY KEY, twice int GENERATED ALWAYS AS (id * 2) STORED); INSERT INTO t VALUES (1)",
+    );
+    let pipeline = shop.followed();
+    shop.sql("INSERT INTO t VALUES (2)");
+    if shop.major_version() >= 18 {
+        pipeline.assert_converges();
+        shop.sql("ALTER TABLE t ALTER twice SET EXPRESSION AS (id + id + 1)");
+        return pipeline.assert_converges();
+    }
+    pipeline.catch_up();
+    assert_eq!(pipeline.lines("SELECT * FROM shop.public.t ORDER BY id"), ["1", "2"]);
+    pipeline.call(&["check"], 0).says(&["does not send the generated columns twice"]);
+    shop.sql("ALTER TABLE t ALTER twice DROP EXPRESSION");
+    pipeline.assert_converges();
+}

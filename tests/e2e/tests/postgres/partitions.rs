@@ -1,0 +1,50 @@
+//! Partitioned tables and inheritance.
+
+use rowtide_e2e::Shop;
+
+use crate::scripts;
+
+/// The second partition has its columns in another order.
+const EVENTS: &str = "CREATE TABLE events (id int PRIMARY KEY, what text, n int) PARTITION BY RANGE (id);
+    CREATE TABLE low PARTITION OF events FOR VALUES FROM (0) TO (10);
+    CREATE TABLE high (n int, what text, id int PRIMARY KEY);
+    ALTER TABLE events ATTACH PARTITION high FOR VALUES FROM (10) TO (20);
+    INSERT INTO events SELECT n, 'event ' || n, -n FROM generate_series(5, 14) n;";
+
+scripts! {
+    rows_move_between_partitions_old_and_new: EVENTS => [
+        "UPDATE events SET id = 19 WHERE id = 5; UPDATE high SET n = 0; DELETE FROM low WHERE id = 6",
+        "CREATE TABLE later PARTITION OF events FOR VALUES FROM (20) TO (40) PARTITION BY HASH (id);
+         CREATE TABLE later_all PARTITION OF later FOR VALUES WITH (MODULUS 1, REMAINDER 0);
+         INSERT INTO events VALUES (20, 'new', 1); UPDATE events SET id = 21 WHERE id = 7",
+    ];
+    partitions_bring_and_take_their_rows: EVENTS => [
+        "BEGIN; CREATE TABLE full_one (LIKE events INCLUDING ALL); INSERT INTO full_one VALUES (25, 'attached', 0);
+         ALTER TABLE events ATTACH PARTITION full_one FOR VALUES FROM (20) TO (30); COMMIT",
+        "ALTER TABLE events DETACH PARTITION low; INSERT INTO low VALUES (1, 'on its own', 0)",
+        "TRUNCATE high",
+        "DROP TABLE full_one",
+    ];
+    a_child_table_is_not_its_parent:
+        "CREATE TABLE parent (id int PRIMARY KEY, name text);
+         CREATE TABLE child (extra int, PRIMARY KEY (id)) INHERITS (parent);
+         INSERT INTO parent VALUES (1, 'parent'); INSERT INTO child VALUES (1, 'child', 0), (2, 'child', 0)" => [
+        "UPDATE parent SET name = name || '!'; DELETE FROM child WHERE id = 1",
+        "TRUNCATE ONLY parent",
+    ];
+}
+
+#[test]
+fn a_partition_that_is_truncated_behind_its_root_is_noticed() {
+    let shop = Shop::new(&format!(
+        "{EVENTS} CREATE PUBLICATION by_root FOR TABLE events WITH (publish_via_partition_root = true)"
+    ));
+    let pipeline = shop.pipeline("publication = \"by_root\"");
+    pipeline.catch_up();
+    for step in ["UPDATE events SET id = 19 WHERE id = 5; UPDATE high SET n = 0", "TRUNCATE low"] {
+        shop.sql(step);
+        pipeline.assert_converges();
+    }
+    shop.sql("ALTER TABLE events REPLICA IDENTITY FULL");
+    pipeline.call(&["run", "--until-caught-up"], 3).says(&["only some of its parts have REPLICA IDENTITY FULL"]);
+}
