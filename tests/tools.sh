@@ -1,0 +1,50 @@
+# shellcheck shell=bash
+# Installs the programs that the tests and CI need, unless they are there. For `source`.
+
+# Under root the servers run as `nobody`, who cannot read a home folder.
+tools=${ROWTIDE_TOOLS:-/var/tmp/rowtide-tools-$UID}
+
+fail() {
+    echo "error: $1" >&2
+    exit 1
+}
+
+# from_debian PACKAGE...
+from_debian() {
+    local package missing=() as_root=()
+    for package in "$@"; do
+        [ "$(dpkg-query --show --showformat '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] ||
+            missing+=("$package")
+    done
+    [ ${#missing[@]} -gt 0 ] || return 0
+    [ "$UID" -eq 0 ] || as_root=(sudo)
+    echo "Installing ${missing[*]} with apt" >&2
+    "${as_root[@]}" apt-get update -qq
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}"
+}
+
+# from_conda VARIABLE PATH PACKAGE...: unless the variable is set, exports it as that path among the packages' files.
+from_conda() {
+    local variable=$1 path=$2 prefix=$tools/${3/=/-}
+    shift 2
+    [ -z "${!variable:-}" ] || return 0
+    (umask 022 && mkdir -p "$tools")
+    [ -O "$tools" ] || fail "$tools belongs to another user; set ROWTIDE_TOOLS to a folder of your own"
+    if [ ! -e "$prefix/installed" ]; then
+        command -v micromamba >/dev/null ||
+            fail "$* comes from conda-forge; install micromamba, or set $variable (see docs/testing.md)"
+        echo "Installing $* into $prefix" >&2
+        rm -rf "$prefix"
+        (umask 022 && micromamba create --yes --quiet --prefix "$prefix" --override-channels -c conda-forge "$@")
+        touch "$prefix/installed"
+    fi
+    export "$variable=$prefix/$path"
+}
+
+install_servers() {
+    from_debian build-essential openssl postgresql mariadb-server
+    from_conda PG18_BIN bin postgresql=18
+    from_conda MYSQL_BIN bin mysql-server mysql-client
+    from_conda SEAWEEDFS_BIN bin seaweedfs
+    from_conda DUCKDB bin/duckdb duckdb-cli
+}
