@@ -73,6 +73,8 @@ pub struct Fence {
     pub id: u64,
     /// Also look at the catalog, and announce every table change made so far.
     pub tables: bool,
+    /// A source whose log trails its commits, and holds whole rows, may answer once it has reported all it can read.
+    pub may_trail: bool,
 }
 
 #[async_trait]

@@ -10,14 +10,17 @@ use rowtide_sql::{Grid, printable};
 use tokio::io::Interest;
 use tokio::net::unix::pipe;
 use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
 /// The progress bars, which stay below whatever else goes to stderr.
 pub static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
-/// `ROWTIDE_LOG` overrides the level.
+/// `ROWTIDE_LOG` overrides the level. Libraries are not heard, since they log statements and row values.
 pub fn start_logging(level: Level) {
     let level = std::env::var("ROWTIDE_LOG").ok().and_then(|name| name.parse().ok()).unwrap_or(level);
-    tracing_subscriber::fmt().with_max_level(level).with_target(false).with_writer(|| Stderr).init();
+    let logger = tracing_subscriber::fmt().with_max_level(level).with_target(false).with_writer(|| Stderr).finish();
+    logger.with(Targets::new().with_target("rowtide", level)).init();
 }
 
 /// Writes a line to stderr.

@@ -6,7 +6,7 @@ use rowtide_core::{Error, Offset, Result};
 use rowtide_store::{Head, Stream};
 
 use crate::Runner;
-use crate::capture::{Capture, SourceTask};
+use crate::capture::{Capture, SourceTask, Wait};
 use crate::deliver::{HeldBack, SinkTask};
 use crate::supervise::{Health, Task};
 
@@ -87,7 +87,7 @@ impl Runner {
         // A fence is lost with its session, and is then put to the next one.
         loop {
             let (remote, work) = (self.wait(source.health(), || source.remote()).await?, work.clone());
-            let call = remote.call(true, move |capture| {
+            let call = remote.call(Wait::ALL, move |capture| {
                 work(capture);
                 Ok(())
             });

@@ -11,11 +11,11 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use rowtide_core::{Error, Offset, Result, Rows, Scan, StreamId, now_micros};
 use rowtide_store::{Diff, Log, Spool, Stream};
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::{Semaphore, SemaphorePermit, watch};
 use tokio::task::{AbortHandle, block_in_place};
 
 use super::scans::Scanned;
-use super::{Capture, Gauges, Remote, SourceTask, shape};
+use super::{Capture, Gauges, Remote, SourceTask, Wait, shape};
 use crate::pace::Pace;
 use crate::supervise::Health;
 use crate::verify::SpoolsInUse;
@@ -35,6 +35,8 @@ pub struct Context {
     scans: Semaphore,
     /// Apart from `scans`, so that a long backfill does not keep other streams waiting for a few rows.
     fetches: Semaphore,
+    /// Each comparison has its own bounded memory, so they take turns.
+    comparisons: Semaphore,
     tickets: AtomicU64,
     pub pace: Arc<Pace>,
     pub spools_in_use: SpoolsInUse,
@@ -49,6 +51,7 @@ impl Context {
             remote,
             scans: Semaphore::new(SCAN_CONNECTIONS),
             fetches: Semaphore::new(1),
+            comparisons: Semaphore::new(1),
             tickets: AtomicU64::new(0),
             pace: task.pace.clone(),
             spools_in_use: task.shared.spools_in_use.clone(),
@@ -90,6 +93,9 @@ pub fn spool_name((stream, since): (StreamId, Offset)) -> String {
     format!("{}-{since}", stream.0)
 }
 
+/// A scan, and its turn at the source's connections.
+type Reading<'a> = (Box<dyn Scan>, SemaphorePermit<'a>);
+
 #[derive(Clone)]
 struct Worker {
     context: Arc<Context>,
@@ -116,7 +122,7 @@ impl Worker {
                 Err(error) => health.fail(error),
             };
             if let Some(fault) = health.lasting_fault() {
-                self.call(false, |capture, id| capture.set_stopped(id, Some(fault))).await;
+                self.call(Wait::READABLE, |capture, id| capture.set_stopped(id, Some(fault))).await;
             }
             tokio::time::sleep(pause).await;
         }
@@ -124,27 +130,31 @@ impl Worker {
 
     /// Returns early if the table has changed, to be called again.
     async fn scan(&self, health: &Health) -> Result<()> {
-        let _connection = self.context.scans.acquire().await;
-        let Some(Some(stream)) = self.call(true, Capture::begin_scan).await else { return Ok(()) };
-        let mut scan = self.context.plan.connector.open_scan(&stream.table).await?;
+        let permit = self.context.scans.acquire().await.expect("it is never closed");
+        let Some(Some(stream)) = self.call(Wait { tables: true, may_trail: true }, Capture::begin_scan).await else {
+            return Ok(());
+        };
+        let reading = (self.context.plan.connector.open_scan(&stream.table).await?, permit);
         let state = stream.scan.as_ref().expect("it has begun");
         match (&state.reason, state.since) {
             (Some(_), Some(since)) if !stream.schema().has_hidden_key() => {
-                self.reconcile(&stream, since, scan.as_mut(), health).await
+                self.reconcile(&stream, since, reading, health).await
             }
-            _ => self.backfill(&stream, scan.as_mut(), health).await,
+            _ => self.backfill(&stream, reading, health).await,
         }
     }
 
-    async fn backfill(&self, stream: &Stream, scan: &mut dyn Scan, health: &Health) -> Result<()> {
+    async fn backfill(&self, stream: &Stream, mut reading: Reading<'_>, health: &Health) -> Result<()> {
         let mut cursor = stream.scan.as_ref().and_then(|state| state.cursor.clone());
         let mut in_flight = VecDeque::new();
-        while let Some(chunk) = scan.next(cursor.as_ref()).await? {
+        while let Some(chunk) = reading.0.next(cursor.as_ref()).await? {
             let chunk = Scanned::new(&self.context.plan, stream, chunk);
             let rows = chunk.rows.len();
+            let settles_copies = stream.schema().has_hidden_key() && cursor.is_none();
             cursor.clone_from(&chunk.cursor);
+            let wait = if cursor.is_none() || settles_copies { Wait::CHANGES } else { Wait::READABLE };
             self.is_working(health).await;
-            in_flight.push_back(self.call(false, |capture, id| capture.append_chunk(id, chunk)));
+            in_flight.push_back(self.call(wait, |capture, id| capture.append_chunk(id, chunk)));
             if cursor.is_none() {
                 break;
             }
@@ -153,19 +163,20 @@ impl Worker {
             }
             self.context.pace.wait(rows).await;
         }
+        drop(reading);
         for stored in in_flight {
             stored.await;
         }
         Ok(())
     }
 
-    async fn reconcile(&self, stream: &Stream, since: Offset, scan: &mut dyn Scan, health: &Health) -> Result<()> {
+    async fn reconcile(&self, stream: &Stream, since: Offset, mut reading: Reading<'_>, health: &Health) -> Result<()> {
         let dir = self.context.spools.join(spool_name((self.id, since)));
         let mut spool = block_in_place(|| Spool::open(&dir, stream))?;
         let (mut cursor, mut is_read) =
             spool.cursor().map_or((None, false), |cursor| (cursor.clone(), cursor.is_none()));
         while !is_read {
-            let Some(chunk) = scan.next(cursor.as_ref()).await? else { return Ok(()) };
+            let Some(chunk) = reading.0.next(cursor.as_ref()).await? else { return Ok(()) };
             let Scanned { rows, cursor: next, estimated_rows, .. } = Scanned::new(&self.context.plan, stream, chunk);
             let count = rows.len();
             (is_read, cursor) = (next.is_none(), next);
@@ -174,19 +185,25 @@ impl Worker {
             self.is_working(health).await;
             self.context.pace.wait(count).await;
         }
-        let Some(head) = self.call(true, |capture, id| Ok(capture.begin_comparison(id))).await else { return Ok(()) };
-        let diff = block_in_place(|| Diff::new(&head, &spool, since))?;
+        drop(reading);
+        let Some(head) = self.call(Wait::ALL, |capture, id| Ok(capture.begin_comparison(id))).await else {
+            return Ok(());
+        };
+        let diff = {
+            let _turn = self.context.comparisons.acquire().await;
+            block_in_place(|| Diff::new(&head, &spool, since))?
+        };
         tracing::info!("{}: {} of {} rows differed", stream.name(), diff.len(), spool.rows_read());
         // Deletes go first: a sink may take a respelled key for the one that it replaces.
         let deletes = diff.viewed(false).map(|rows| rows.and_then(|rows| rows.to_deletes(&rows.schema, now_micros())));
         let mut differences = deletes.chain(diff.scanned(true));
         while let Some(rows) = block_in_place(|| differences.next()) {
             let rows: Rows = rows?;
-            if self.call(false, |capture, _| capture.append_untouched(rows)).await.is_none() {
+            if self.call(Wait::READABLE, |capture, _| capture.append_untouched(rows)).await.is_none() {
                 return Ok(());
             }
         }
-        self.call(false, Capture::finish_scan).await;
+        self.call(Wait::CHANGES, Capture::finish_scan).await;
         Ok(())
     }
 
@@ -194,7 +211,11 @@ impl Worker {
         let _connection = self.context.fetches.acquire().await;
         let mut scan = None;
         loop {
-            let next = self.call(scan.is_none(), |capture, id| capture.next_fetch(id, KEYS_PER_FETCH)).await;
+            let next = self
+                .call(Wait { tables: scan.is_none(), may_trail: true }, |capture, id| {
+                    capture.next_fetch(id, KEYS_PER_FETCH)
+                })
+                .await;
             let Some((stream, mut wanted)) = next.filter(|(_, wanted)| !wanted.is_empty()) else { return Ok(()) };
             let (described, scan) = match &mut scan {
                 Some(open) => open,
@@ -205,26 +226,26 @@ impl Worker {
             wanted.truncate(chunk.keys_read);
             let chunk = Scanned::new(&self.context.plan, described, chunk);
             self.is_working(health).await;
-            self.call(false, |capture, id| capture.append_fetched(id, wanted, chunk)).await;
+            self.call(Wait::CHANGES, |capture, id| capture.append_fetched(id, wanted, chunk)).await;
         }
     }
 
     async fn is_working(&self, health: &Health) {
         if health.fault().is_some() {
             health.recover();
-            self.call(false, |capture, id| capture.set_stopped(id, None)).await;
+            self.call(Wait::READABLE, |capture, id| capture.set_stopped(id, None)).await;
         }
     }
 
     /// `None` if this job or the session has been ended.
     fn call<T: Send + 'static, F: FnOnce(&mut Capture, StreamId) -> Result<T> + Send + 'static>(
         &self,
-        tables: bool,
+        wait: Wait,
         work: F,
     ) -> impl Future<Output = Option<T>> + Send + use<T, F> {
         let (id, ticket) = (self.id, self.ticket);
         let guarded = move |capture: &mut Capture| capture.is_wanted(id, ticket).then(|| work(capture, id)).transpose();
-        let result = self.context.remote.call(tables, guarded);
+        let result = self.context.remote.call(wait, guarded);
         async { result.await.flatten() }
     }
 }

@@ -21,7 +21,7 @@ use std::time::{Duration, Instant};
 
 pub use jobs::spools_dir;
 use parking_lot::Mutex;
-pub use remote::Remote;
+pub use remote::{Remote, Wait};
 use rowtide_core::{
     Error, ErrorKind, Event, Position, Result, Resume, Source, StreamId, TableId, TableName, failpoint, now_micros,
 };
@@ -119,7 +119,7 @@ impl SourceTask {
         let tables = capture.resume_tables()?;
         let resume = Resume { position: capture.writer.position().cloned(), tables, fences };
         let source = self.plan.connector.open_source(resume).await?;
-        drop(remote.call(true, Capture::confirm_tables));
+        drop(remote.call(Wait::ALL, Capture::confirm_tables));
         *self.remote.lock() = Some(remote);
         self.shared.changed.send_replace(());
         Ok((capture, calls, source))

@@ -18,6 +18,21 @@ pub struct Remote {
     waiting: Weak<Mutex<Waiting>>,
 }
 
+/// What a call waits for. See [`Fence`].
+#[derive(Clone, Copy)]
+pub struct Wait {
+    pub tables: bool,
+    pub may_trail: bool,
+}
+
+impl Wait {
+    /// Every change and all DDL so far.
+    pub const ALL: Self = Self { tables: true, may_trail: false };
+    pub const CHANGES: Self = Self { tables: false, may_trail: false };
+    /// Enough for the steps of a scan before its last, since a later row from the log overwrites theirs.
+    pub const READABLE: Self = Self { tables: false, may_trail: true };
+}
+
 /// The loop's end. Dropping it fails every call.
 pub struct Calls {
     waiting: Arc<Mutex<Waiting>>,
@@ -41,10 +56,10 @@ impl Remote {
     }
 
     /// Asks for the fence at once. The closure runs between transactions, and an error from it ends the session.
-    /// With `tables`, all DDL so far has been announced by then. `None` if the session ended first.
+    /// `None` if the session ended first.
     pub fn call<T: Send + 'static, F: FnOnce(&mut Capture) -> Result<T> + Send + 'static>(
         &self,
-        tables: bool,
+        Wait { tables, may_trail }: Wait,
         work: F,
     ) -> impl Future<Output = Option<T>> + Send + use<T, F> {
         let (sender, result) = oneshot::channel();
@@ -58,7 +73,7 @@ impl Remote {
             let id = waiting.last_id;
             waiting.calls.insert(id, call);
             // A source that has stopped listening is about to end the session.
-            waiting.fences.send(Fence { id, tables }).ok();
+            waiting.fences.send(Fence { id, tables, may_trail }).ok();
         }
         async { result.await.ok() }
     }

@@ -94,7 +94,7 @@ impl Follower {
     }
 
     pub async fn try_sync(&mut self) -> Result<Vec<String>> {
-        self.session.as_ref().unwrap().1.send(Fence { id: 9, tables: true }).unwrap();
+        self.session.as_ref().unwrap().1.send(Fence { id: 9, tables: true, may_trail: false }).unwrap();
         let (mut story, mut to_scan, mut committed) = (Vec::new(), Vec::new(), true);
         'fenced: loop {
             for event in self.source().read().await? {
