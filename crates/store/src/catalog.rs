@@ -112,6 +112,11 @@ impl Stream {
         self.versions[0].since < offset && !self.gaps.iter().any(covers)
     }
 
+    /// Whether no reader sees this generation at any offset: it was purged, or given up before it was complete.
+    pub fn is_void(&self) -> bool {
+        self.superseded && self.current_after.is_none()
+    }
+
     /// The gap that has not closed yet.
     pub fn open_gap(&self) -> Option<&Gap> {
         self.gaps.last().filter(|gap| gap.until.is_none())

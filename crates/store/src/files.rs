@@ -48,6 +48,10 @@ pub(crate) fn remove_tree(path: &Path) -> Result<()> {
     if path.exists() { fs::remove_dir_all(path).at(path) } else { Ok(()) }
 }
 
+pub(crate) fn remove_file(path: &Path) -> Result<()> {
+    if path.exists() { fs::remove_file(path).at(path) } else { Ok(()) }
+}
+
 const TEMPORARY: &str = ".unfinished-";
 
 fn parent(path: &Path) -> &Path {

@@ -4,26 +4,31 @@
 //! lock                     held by the owning process
 //! folder.json              format version, installation id, hash key, last epoch
 //! sources/NAME/log/        the hot log
+//! sources/NAME/manifest    which files of the archive hold what came before the hot log
+//! sources/NAME/purging     present until a purge has deleted the last file
 //! sources/NAME/index/      the keyed index, which can be rebuilt
 //! sources/NAME/scans/      rows of unfinished reconciles
+//! archive/NAME/            the archive, unless the config puts it elsewhere
 //! ```
 
 use std::collections::BTreeMap;
 use std::fs::{self, File, Permissions, TryLockError};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use rowtide_core::{At, Error, Result, now_micros};
 use serde::{Deserialize, Serialize};
 
-use crate::{FORMAT_VERSION, Log, files};
+use crate::archive::Objects;
+use crate::{FORMAT_VERSION, Location, Log, files};
 
 pub struct Store {
     dir: PathBuf,
     settings: Mutex<Settings>,
     logs: Mutex<BTreeMap<String, Arc<Log>>>,
+    archive: OnceLock<Location>,
     _lock: File,
 }
 
@@ -57,11 +62,16 @@ impl Store {
         }
         let settings = Mutex::new(Settings::load(&path)?);
         files::create_private_dir(&dir.join("sources"))?;
-        Ok(Some(Self { dir: dir.into(), settings, logs: Mutex::default(), _lock: lock }))
+        Ok(Some(Self { dir: dir.into(), settings, logs: Mutex::default(), archive: OnceLock::new(), _lock: lock }))
     }
 
     pub fn dir(&self) -> &Path {
         &self.dir
+    }
+
+    /// Says where the archive is, before any log is opened. Only the first call counts.
+    pub fn place_archive(&self, location: Option<Location>) -> &Location {
+        self.archive.get_or_init(|| location.unwrap_or_else(|| Location::Folder(self.dir.join("archive"))))
     }
 
     /// Twelve hex digits that tell this installation from all others.
@@ -93,7 +103,8 @@ impl Store {
         if let Some(log) = logs.get(source) {
             return Ok(log.clone());
         }
-        let log = Log::open(&self.dir.join("sources").join(source))?;
+        let objects = Objects::new(self.place_archive(None).clone(), source);
+        let log = Log::open_with(&self.dir.join("sources").join(source), objects, &self.id())?;
         logs.insert(source.into(), log.clone());
         Ok(log)
     }

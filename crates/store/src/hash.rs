@@ -23,6 +23,19 @@ impl<'a> RowHasher<'a> {
 
     #[inline]
     pub fn hash(&mut self, row: usize) -> u128 {
+        // Most keys are one integer, which can be its own upper half. The lower half picks partitions.
+        let integer = match self.columns[..] {
+            [ref only] if only.is_null(row) => None,
+            [Cells { values: Values::Int64(values), .. }] => Some(values[row] as u64),
+            [Cells { values: Values::Int32(values), .. }] => Some(values[row] as u64),
+            _ => None,
+        };
+        let Some(integer) = integer else { return self.hash_bytes(row) };
+        let product = u128::from(integer ^ self.seed) * 0x9e37_79b9_7f4a_7c15;
+        u128::from(integer) << 64 | u128::from(product as u64 ^ (product >> 64) as u64)
+    }
+
+    fn hash_bytes(&mut self, row: usize) -> u128 {
         let bytes = &mut self.bytes;
         bytes.clear();
         for cells in &self.columns {

@@ -1,26 +1,34 @@
-//! The data folder: hot logs, latest views and keyed indexes. This crate knows no connector.
+//! The data folder: hot logs, archives, latest views and keyed indexes. This crate knows no connector.
 //!
 //! Everything here blocks on the disk, so async callers use a thread that may block.
 
+mod archive;
+mod archiver;
 mod catalog;
 mod diff;
 mod files;
 mod folder;
 mod hash;
+mod history;
 mod index;
 mod log;
 mod partition;
+mod reader;
 mod spool;
 mod view;
+mod winners;
 
+pub use archive::{Bucket, Detail, Erased, Location};
+pub use archiver::{Archiver, Policy, Purge, Urgency};
 pub use catalog::{AppliedRule, Catalog, Gap, Moment, Rescan, Standing, Stream};
 pub use diff::Diff;
 pub use files::{create_private_dir, replace_file};
 pub use folder::Store;
 pub use index::{Index, IndexedRow, StreamIndex};
-pub use log::{Count, Durable, Entry, Head, Log, Reader, Writer};
+pub use log::{Count, Durable, Head, Log, Writer};
+pub use reader::{Entry, Reader};
 pub use spool::Spool;
-pub use view::View;
+pub use view::{Share, View};
 
 /// The version of everything in the data folder. A folder from a later release is refused.
 pub const FORMAT_VERSION: u32 = 1;

@@ -1,59 +1,117 @@
-//! The latest view: `latestWins` over a stream.
+//! The latest view: `latestWins` over a stream, as the archive's resolved table with the later changes laid over it.
 //!
 //! A first pass reads only the keys and marks the winning rows, one bit a row. Later passes stream the winners.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::BooleanBufferBuilder;
 use arrow::buffer::BooleanBuffer;
-use rowtide_core::{Offset, Operation, Result, Rows, StreamSchema};
+use rowtide_core::{Error, Offset, Result, Rows, StreamSchema};
 
-use crate::Head;
-use crate::hash::RowHasher;
-use crate::partition::Partitions;
+use crate::archive::{OpenPart, RowReader};
+use crate::winners::Winners;
+use crate::{Detail, Head};
 
 /// A stream's table as of an offset.
 #[derive(Clone)]
 pub struct View {
     head: Head,
-    until: Offset,
+    /// The resolved table, and which of its rows have not changed since.
+    table: Option<(Resolved, BooleanBuffer)>,
+    /// The changes to lay over it, and which of them win.
+    changes: Range<Offset>,
     winners: BooleanBuffer,
+}
+
+#[derive(Clone)]
+pub(crate) struct Resolved {
+    part: Arc<OpenPart>,
+    stored: Arc<StreamSchema>,
+}
+
+/// One of several shares of a view, which together give its rows in order.
+#[derive(Clone, Copy, Debug)]
+pub struct Share {
+    pub index: usize,
+    pub of: usize,
 }
 
 impl View {
     /// `schema` is the version in force at `until`, or a later one.
     pub fn resolve(head: &Head, schema: &StreamSchema, until: Offset) -> Result<Self> {
-        let key = Arc::new(schema.project(&schema.key_indexes()));
-        let (mut partitions, mut count) = (Partitions::new(head.dir()), 0);
-        for rows in head.changes(&key, Offset::default(), until) {
-            let rows = rows?;
-            let mut hasher = RowHasher::new(&rows.values);
-            for row in 0..rows.len() {
-                partitions.push((hasher.hash(row), count, (rows.operation(row) == Operation::Delete).into()))?;
-                count += 1;
-            }
+        if until < head.erased(schema.stream).thinned_until {
+            return Err(Error::failed(format!(
+                "that state of {} is older than the archive's retention",
+                schema.name()
+            ))
+            .cure("ask for a later one"));
         }
-        // Offsets are the ordering column and rise through the log, so the last row of a key is the greatest.
-        let mut winners = no_rows(count);
-        partitions.fold(
-            |winner: &mut Option<u64>, number, deleted| *winner = (deleted == 0).then_some(number),
-            |winner| winner.into_iter().for_each(|number| winners.set_bit(number as usize, true)),
-        )?;
-        Ok(Self { head: head.clone(), until, winners: winners.finish() })
+        let table = head.archive.manifest.table(schema.stream).filter(|table| table.until <= until);
+        let resolved = table.map(|table| {
+            let stored = head.catalog.streams[&schema.stream].versions[table.part.schema_version as usize].clone();
+            OpenPart::new(&head.archive, &table.part).map(|part| Resolved { part, stored })
+        });
+        let (resolved, changes) = (resolved.transpose()?, table.map_or(Offset::default(), |table| table.until)..until);
+        let key = Arc::new(schema.project(&schema.key_indexes()));
+        let keys = head.changes_with(&key, changes.start, until, Detail::Values);
+        let (kept, winners) = Winners::among(head.dir(), keys, false)?.lay_over(resolved.as_ref(), &key)?;
+        Ok(Self { head: head.clone(), table: resolved.map(|resolved| (resolved, kept)), changes, winners })
     }
 
     pub fn len(&self) -> usize {
-        self.winners.count_set_bits()
+        self.table.as_ref().map_or(0, |(_, kept)| kept.count_set_bits()) + self.winners.count_set_bits()
     }
 
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }
 
-    /// The rows, in the schema that was resolved or a projection of it. Every call gives them in the same order.
+    /// The rows, in the schema that was resolved or a projection of it, and in offset order. Only their values and
+    /// offsets are sure to be those of the changelog.
     pub fn rows(&self, schema: &Arc<StreamSchema>) -> impl Iterator<Item = Result<Rows>> + Send + use<> {
-        pick(self.head.changes(schema, Offset::default(), self.until), self.winners.clone())
+        self.share(schema, Detail::Order, Share::ALL)
     }
+
+    pub fn share(
+        &self,
+        schema: &Arc<StreamSchema>,
+        detail: Detail,
+        share: Share,
+    ) -> impl Iterator<Item = Result<Rows>> + Send + use<> {
+        let table = self.table.as_ref().map(|(table, kept)| table.rows(schema, detail, share, kept.clone()));
+        let changes = (share.index + 1 == share.of).then(|| {
+            pick(self.head.changes_with(schema, self.changes.start, self.changes.end, detail), self.winners.clone())
+        });
+        table.into_iter().flatten().chain(changes.into_iter().flatten())
+    }
+}
+
+impl Resolved {
+    pub fn len(&self) -> usize {
+        self.part.rows_before(self.part.groups().end)
+    }
+
+    pub fn rows(
+        &self,
+        schema: &Arc<StreamSchema>,
+        detail: Detail,
+        Share { index, of }: Share,
+        kept: BooleanBuffer,
+    ) -> impl Iterator<Item = Result<Rows>> + Send + use<> {
+        let (count, schema) = (self.part.groups().end, schema.clone());
+        let groups = count * index / of..count * (index + 1) / of;
+        let mut start = self.part.rows_before(groups.start);
+        let rows = RowReader::new(self.part.clone(), &self.stored, Some(&schema), detail).rows(groups, move |batch| {
+            start += batch.num_rows();
+            kept.slice(start - batch.num_rows(), batch.num_rows())
+        });
+        rows.map(move |rows| rows?.conform(&schema))
+    }
+}
+
+impl Share {
+    pub const ALL: Self = Self { index: 0, of: 1 };
 }
 
 pub(crate) fn no_rows(count: u64) -> BooleanBufferBuilder {

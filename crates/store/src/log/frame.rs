@@ -103,7 +103,7 @@ pub fn salt(segment: &[u8]) -> Option<u32> {
 pub fn damaged(path: &Path, at: u64) -> Error {
     Error::failed(format!("{} is damaged at byte {at}; nothing was changed", path.display())).cure(
         "restore the data folder from a backup. Without one, move this source's folder under sources/ away, and the \
-         next run captures it afresh",
+         next run goes on from its archive and reconciles",
     )
 }
 

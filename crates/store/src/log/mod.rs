@@ -5,34 +5,56 @@ mod frame;
 mod reader;
 mod record;
 mod recover;
+mod segment;
+mod tail;
 mod writer;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
-pub use reader::{Entry, Reader};
+pub(crate) use reader::{Frame, HotReader, Place};
+pub(crate) use record::Record;
 use rowtide_core::{Offset, Position, Result, Rows, StreamId, StreamSchema};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 pub use writer::{Durable, Writer};
 
-use crate::{Catalog, Moment, Standing, Stream, files};
+use crate::archive::{Archive, Manifest, Objects};
+use crate::{Catalog, Detail, Erased, Location, Moment, Standing, Stream, files};
 
 pub struct Log {
     dir: PathBuf,
     head: watch::Sender<Head>,
     /// As of the head.
     queue: Mutex<record::Queue>,
+    /// The last segment ends in a writer's uncommitted frames.
+    is_appending: Mutex<bool>,
+    /// Held while the archive is changed.
+    pub(crate) archiving: Mutex<()>,
+    /// The versions of the archive that have been replaced since the last sweep, or were still being read then.
+    pub(crate) retired: Mutex<Vec<Weak<Archive>>>,
 }
 
 impl Log {
     /// Recovers the log under a source's folder, or starts one.
     pub fn open(dir: &Path) -> Result<Arc<Self>> {
+        Self::open_with(dir, Objects::new(Location::Folder(dir.into()), "archive"), "")
+    }
+
+    pub(crate) fn open_with(dir: &Path, objects: Objects, installation: &str) -> Result<Arc<Self>> {
+        let manifest = Manifest::recover(dir, &objects, installation)?;
         files::create_private_dir(&dir.join("log"))?;
-        let (head, queue) = recover::recover(dir)?;
-        Ok(Arc::new(Self { dir: dir.into(), head: watch::Sender::new(head), queue: Mutex::new(queue) }))
+        let (head, queue) = recover::recover(dir, Arc::new(Archive { objects: Arc::new(objects), manifest }))?;
+        Ok(Arc::new(Self {
+            dir: dir.into(),
+            head: watch::Sender::new(head),
+            queue: Mutex::new(queue),
+            is_appending: Mutex::new(false),
+            archiving: Mutex::new(()),
+            retired: Mutex::default(),
+        }))
     }
 
     /// The source's folder.
@@ -48,9 +70,24 @@ impl Log {
     pub fn subscribe(&self) -> watch::Receiver<Head> {
         self.head.subscribe()
     }
+
+    /// The last commit, and all that a log needs to go on from it.
+    pub(crate) fn state(&self) -> (Head, Record) {
+        let (queue, head) = (self.queue.lock(), self.head());
+        let state = Record::whole(&head, &queue);
+        (head, state)
+    }
+
+    /// Shows readers a new version of the archive.
+    pub(crate) fn install(&self, manifest: Manifest) {
+        self.head.send_modify(|head| {
+            self.retired.lock().push(Arc::downgrade(&head.archive));
+            head.archive = Arc::new(Archive { objects: head.archive.objects.clone(), manifest });
+        });
+    }
 }
 
-/// The source as of one commit. What it shows never changes, so holding one pins a query.
+/// The source as of one commit. What it shows never changes, so holding one pins a query, and its files.
 #[derive(Clone, Debug)]
 pub struct Head {
     pub moment: Moment,
@@ -63,6 +100,8 @@ pub struct Head {
     segments: Arc<Vec<Segment>>,
     /// Where this commit ends in the last segment.
     end: u64,
+    /// Holds everything up to its last commit. Segments are read only for what comes after.
+    pub(crate) archive: Arc<Archive>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -110,13 +149,62 @@ impl Head {
         after: Offset,
         until: Offset,
     ) -> impl Iterator<Item = Result<Rows>> + Send + use<> {
-        reader::Changes::new(self, schema, after, until)
+        self.changes_with(schema, after, until, Detail::Full)
     }
 
-    /// The size of the hot log.
+    /// As [`Self::changes`], for a caller that may not need everything about each row.
+    pub fn changes_with(
+        &self,
+        schema: &Arc<StreamSchema>,
+        after: Offset,
+        until: Offset,
+        detail: Detail,
+    ) -> impl Iterator<Item = Result<Rows>> + Send + use<> {
+        let (to, hot) = (schema.clone(), reader::Changes::new(self, schema, after.max(self.archived().offset), until));
+        self.archived_changes(schema.stream, Some(schema.clone()), after, until, detail)
+            .chain(hot)
+            .map(move |rows| rows?.conform(&to))
+    }
+
+    /// The last commit in the archive.
+    pub fn archived(&self) -> Moment {
+        self.archive.manifest.until
+    }
+
+    /// The earliest commit whose state retention has kept. It is zero if all history is there.
+    pub fn horizon(&self) -> Moment {
+        self.archive.manifest.horizon
+    }
+
+    /// What has been taken out of a generation's changelog.
+    pub fn erased(&self, stream: StreamId) -> Erased {
+        self.archive.manifest.streams.get(&stream).map(|archived| archived.erased).unwrap_or_default()
+    }
+
+    /// The size of the hot log, without the segments that have been archived.
     pub fn log_bytes(&self) -> u64 {
-        let sealed = self.segments.iter().rev().skip(1).filter_map(|segment| segment.path(&self.dir).metadata().ok());
+        let hot = &self.segments[Segment::count_within(&self.segments, self.archived().offset)..];
+        let sealed = hot.iter().rev().skip(1).filter_map(|segment| segment.path(&self.dir).metadata().ok());
         sealed.map(|metadata| metadata.len()).sum::<u64>() + self.end
+    }
+
+    pub fn archive_bytes(&self) -> u64 {
+        self.archive.manifest.parts().map(|part| part.bytes).sum()
+    }
+
+    /// About how much memory one of a stream's rows takes.
+    pub fn row_bytes(&self, schema: &Arc<StreamSchema>) -> usize {
+        let archived = self.archive.manifest.streams.get(&schema.stream).and_then(|stream| stream.parts.last());
+        archived.map(|part| (part.decoded_bytes / part.rows) as usize).unwrap_or_else(|| {
+            let first = self.changes(schema, Offset::default(), self.offset()).next();
+            first.and_then(Result::ok).map_or(0, |rows| rows.bytes() / rows.len())
+        })
+    }
+
+    /// A copy that keeps no file from being deleted, and so must not be read from.
+    fn unpinned(self) -> Self {
+        let archive = Archive { objects: self.archive.objects.clone(), manifest: Manifest::default() };
+        Self { archive: Arc::new(archive), ..self }
     }
 
     /// Where readers may spill.
@@ -133,6 +221,16 @@ struct Segment {
 impl Segment {
     fn from_name(name: &str) -> Option<Self> {
         Some(Self { after: Offset(name.strip_suffix(".log")?.parse().ok()?) })
+    }
+
+    /// Oldest first.
+    fn list(source_dir: &Path) -> Result<Vec<Self>> {
+        Ok(files::list(&source_dir.join("log"))?.iter().filter_map(|name| Self::from_name(name)).collect())
+    }
+
+    /// How many of the first segments hold nothing after an offset. The last is never among them.
+    fn count_within(segments: &[Self], until: Offset) -> usize {
+        segments.partition_point(|segment| segment.after <= until).saturating_sub(1)
     }
 
     fn path(self, source_dir: &Path) -> PathBuf {

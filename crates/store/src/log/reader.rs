@@ -1,85 +1,63 @@
-//! Reads a log in order, checking every frame that it decodes.
+//! Reads the hot log in order, checking every frame that it decodes.
 
-use std::fs::File;
-use std::io::{BufReader, ErrorKind, Read, Seek, SeekFrom};
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow::buffer::BooleanBuffer;
-use rowtide_core::{At, Error, Offset, Result, Rows, StreamId, StreamSchema};
+use rowtide_core::{Error, Offset, Result, Rows, StreamId, StreamSchema};
+use serde::Deserialize;
 
-use super::frame::{self, HEADER, Header, Kind, PREAMBLE};
+use super::frame::{self, Header, Kind};
+use super::segment::OpenSegment;
 use super::{Head, Segment, codec};
+use crate::{Entry, Moment};
 
-/// Follows a log from a commit to its head.
-pub struct Reader {
-    head: Head,
+/// Follows the hot log from an offset that is not before the archive's end.
+pub struct HotReader {
+    pub head: Head,
     /// Everything up to here has been returned or passed over.
     after: Offset,
     /// The greatest offset in the frames so far. The next segment must start there, or one is missing.
-    reached: Offset,
+    pub reached: Offset,
     open: Option<OpenSegment>,
 }
 
-pub enum Entry {
-    /// At most one batch to a stream, each in the schema version that it was written in.
-    Rows(Vec<Rows>),
-    /// The rows so far are whole transactions.
-    Commit(Offset),
+pub enum Frame {
+    Rows(StreamId, Place),
+    Commit(Moment),
 }
 
-struct OpenSegment {
-    segment: Segment,
-    path: PathBuf,
-    file: BufReader<File>,
-    salt: u32,
-    at: u64,
-    end: u64,
-}
+/// Where a frame starts.
+#[derive(Clone, Copy)]
+pub struct Place(Segment, u64);
 
-impl Reader {
+impl HotReader {
     pub fn new(head: Head, after: Offset) -> Self {
         Self { head, after, reached: after, open: None }
-    }
-
-    pub fn head(&self) -> &Head {
-        &self.head
     }
 
     /// Reads on to a later head.
     pub fn extend(&mut self, head: Head) -> Result<()> {
         self.head = head;
         if let Some(open) = &mut self.open {
-            // What was read ahead may have been rolled back and written again.
-            open.file.seek(SeekFrom::Start(open.at)).at(&open.path)?;
+            open.refresh()?;
             open.find_end(&self.head)?;
         }
         Ok(())
     }
 
     /// The next commit, or the next rows of the selected streams. `None` at the head.
-    pub fn next(&mut self, selected: impl Fn(StreamId) -> bool) -> Result<Option<Entry>> {
-        self.next_columns(selected, None)
-    }
-
-    fn next_columns(
+    pub fn next(
         &mut self,
         selected: impl Fn(StreamId) -> bool,
         wanted: Option<&StreamSchema>,
     ) -> Result<Option<Entry>> {
         let mut group = Vec::new();
-        while self.reach_frame()? {
-            let open = self.open.as_mut().expect("a frame was reached");
-            let (start, header) = (open.at, open.header()?);
+        while let Some(header) = self.header()? {
             if header.kind == Kind::Rows && header.offset > self.after && selected(header.stream) {
-                let (payload, stream) = (open.payload(&header)?, self.head.catalog.streams.get(&header.stream));
-                let rows = stream.filter(|_| header.covers(&payload)).and_then(|s| codec::decode(payload, s, wanted));
-                group.push(rows.ok_or_else(|| frame::damaged(&open.path, start))?);
+                group.push(self.rows(&header, wanted)?);
             } else {
-                open.file.seek_relative(header.length as i64).at(&open.path)?;
+                self.open().skip(&header)?;
             }
-            open.at += HEADER as u64 + header.length;
-            self.reached = self.reached.max(header.offset);
             if header.kind == Kind::Commit && header.offset > self.after {
                 self.after = header.offset;
                 return Ok(Some(Entry::Commit(header.offset)));
@@ -91,59 +69,64 @@ impl Reader {
         Ok(None)
     }
 
-    /// Moves to the segment that holds the next frame, if there is one.
-    fn reach_frame(&mut self) -> Result<bool> {
+    /// The next frame, without reading any rows.
+    pub fn next_frame(&mut self) -> Result<Option<Frame>> {
+        #[derive(Deserialize)]
+        struct Commit {
+            moment: Moment,
+        }
+        while let Some(header) = self.header()? {
+            let (is_new, open) = (header.offset > self.after, self.open());
+            if is_new && header.kind == Kind::Commit {
+                let commit: Commit = open.decode(&header, |payload| serde_json::from_slice(&payload).ok())?;
+                return Ok(Some(Frame::Commit(commit.moment)));
+            }
+            let place = Place(open.segment, open.at);
+            open.skip(&header)?;
+            if is_new && header.kind == Kind::Rows {
+                return Ok(Some(Frame::Rows(header.stream, place)));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The rows at a place that [`Self::next_frame`] gave. The reader is then of use for nothing else.
+    pub fn rows_at(&mut self, Place(segment, at): Place) -> Result<Rows> {
+        if self.open.as_ref().is_none_or(|open| open.segment != segment) {
+            self.open = Some(OpenSegment::new(&self.head, segment)?);
+        }
+        self.open().move_to(at)?;
+        let header = self.open().header()?;
+        self.rows(&header, None)
+    }
+
+    fn rows(&mut self, header: &Header, wanted: Option<&StreamSchema>) -> Result<Rows> {
+        let (stream, open) =
+            (self.head.catalog.streams.get(&header.stream), self.open.as_mut().expect("it has a frame"));
+        open.decode(header, |payload| codec::decode(payload, stream?, wanted))
+    }
+
+    /// The next frame's header, from the next segment if need be.
+    fn header(&mut self) -> Result<Option<Header>> {
         let segments = &self.head.segments;
         let next = match &self.open {
-            Some(open) if open.at < open.end => return Ok(true),
-            Some(open) => segments.partition_point(|segment| segment.after <= open.segment.after),
-            None => segments.partition_point(|segment| segment.after <= self.after).saturating_sub(1),
+            Some(open) if open.at < open.end => None,
+            Some(open) => Some(segments.partition_point(|segment| segment.after <= open.segment.after)),
+            None => Some(Segment::count_within(segments, self.after)),
         };
-        let Some(segment) = segments.get(next) else { return Ok(false) };
-        if segment.after > self.reached {
-            return Err(missing(&self.head, segment));
+        match next.map(|next| segments.get(next)) {
+            Some(None) => return Ok(None),
+            Some(Some(segment)) if segment.after > self.reached => return Err(missing(&self.head, segment)),
+            Some(Some(segment)) => self.open = Some(OpenSegment::new(&self.head, *segment)?),
+            None => {}
         }
-        let mut opened = OpenSegment::new(&self.head, *segment)?;
-        opened.find_end(&self.head)?;
-        self.open = Some(opened);
-        Ok(true)
-    }
-}
-
-impl OpenSegment {
-    fn new(head: &Head, segment: Segment) -> Result<Self> {
-        let path = segment.path(&head.dir);
-        let file = BufReader::with_capacity(32 << 10, File::open(&path).at(&path)?);
-        let mut open = Self { segment, path, file, salt: 0, at: 0, end: 0 };
-        open.salt = frame::salt(&open.read::<PREAMBLE>()?).ok_or_else(|| frame::damaged(&open.path, 0))?;
-        open.at = PREAMBLE as u64;
-        Ok(open)
+        let header = self.open().header()?;
+        self.reached = self.reached.max(header.offset);
+        Ok(Some(header))
     }
 
-    fn find_end(&mut self, head: &Head) -> Result<()> {
-        let is_last = head.segments.last() == Some(&self.segment);
-        self.end = if is_last { head.end } else { self.file.get_ref().metadata().at(&self.path)?.len() };
-        Ok(())
-    }
-
-    fn header(&mut self) -> Result<Header> {
-        let header = Header::decode(&self.read::<HEADER>()?, self.salt, self.at);
-        let header = header.filter(|header| self.at + HEADER as u64 + header.length <= self.end);
-        header.ok_or_else(|| frame::damaged(&self.path, self.at))
-    }
-
-    fn payload(&mut self, header: &Header) -> Result<Vec<u8>> {
-        let mut payload = Vec::with_capacity(header.length as usize);
-        (&mut self.file).take(header.length).read_to_end(&mut payload).at(&self.path)?;
-        Ok(payload)
-    }
-
-    fn read<const N: usize>(&mut self) -> Result<[u8; N]> {
-        let mut bytes = [0; N];
-        match self.file.read_exact(&mut bytes) {
-            Err(error) if error.kind() == ErrorKind::UnexpectedEof => Err(frame::damaged(&self.path, self.at)),
-            outcome => outcome.map(|()| bytes).at(&self.path),
-        }
+    fn open(&mut self) -> &mut OpenSegment {
+        self.open.as_mut().expect("it has a frame")
     }
 }
 
@@ -155,7 +138,7 @@ fn missing(head: &Head, segment: &Segment) -> Error {
 /// One stream's rows in a range of offsets.
 pub(super) struct Changes {
     /// `None` once the range has been read.
-    reader: Option<Reader>,
+    reader: Option<HotReader>,
     schema: Arc<StreamSchema>,
     after: Offset,
     until: Offset,
@@ -165,13 +148,13 @@ impl Changes {
     pub fn new(head: &Head, schema: &Arc<StreamSchema>, after: Offset, until: Offset) -> Self {
         let born = head.catalog.streams.get(&schema.stream).map(|stream| stream.versions[0].since);
         let (after, until) = (after.max(born.unwrap_or_default()), until.min(head.count(schema.stream).last));
-        let reader = (after < until).then(|| Reader::new(head.clone(), after));
+        let reader = (after < until).then(|| HotReader::new(head.clone(), after));
         Self { reader, schema: schema.clone(), after, until }
     }
 
     fn read(&mut self) -> Result<Option<Rows>> {
         while let Some(reader) = &mut self.reader {
-            match reader.next_columns(|stream| stream == self.schema.stream, Some(&self.schema))? {
+            match reader.next(|stream| stream == self.schema.stream, Some(&self.schema))? {
                 Some(Entry::Rows(mut group)) => {
                     let rows = group.pop().expect("a group is never empty");
                     let offsets = rows.offsets.values().clone();

@@ -13,7 +13,7 @@ use crate::{Moment, Stream};
 pub type Queue = BTreeMap<StreamId, BTreeSet<Key>>;
 
 /// What a commit changed. A state frame holds the change from nothing.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Record {
     pub moment: Moment,
     pub position: Option<Position>,
@@ -29,7 +29,7 @@ pub struct Record {
 }
 
 /// The part of the catalog that belongs to no stream.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct SourceState {
     pub refused: Vec<(TableName, Error)>,
     pub stopped: Option<Error>,

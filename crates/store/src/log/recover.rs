@@ -8,12 +8,13 @@ use rowtide_core::{At, Error, Result};
 
 use super::frame::{self, HEADER, Header, Kind, MARKER, PREAMBLE};
 use super::record::{Queue, Record};
-use super::{Head, Segment, writer};
-use crate::files;
+use super::{Head, Segment, tail};
+use crate::archive::Archive;
 
-pub fn recover(dir: &Path) -> Result<(Head, Queue)> {
-    let names = files::list(&dir.join("log"))?;
-    let mut segments: Vec<Segment> = names.iter().filter_map(|name| Segment::from_name(name)).collect();
+pub fn recover(dir: &Path, archive: Arc<Archive>) -> Result<(Head, Queue)> {
+    let mut segments = Segment::list(dir)?;
+    let archived = archive.manifest.until.offset;
+    segments.drain(..Segment::count_within(&segments, archived));
     let mut head = Head {
         moment: Default::default(),
         position: None,
@@ -22,11 +23,13 @@ pub fn recover(dir: &Path) -> Result<(Head, Queue)> {
         dir: dir.into(),
         segments: Arc::default(),
         end: 0,
+        archive,
     };
     let mut queue = Queue::new();
     if segments.is_empty() {
-        segments.push(Segment { after: head.offset() });
-        writer::create_segment(&segments[0].path(dir), &Record::whole(&head, &queue))?;
+        segments.push(Segment { after: archived });
+        let state = head.archive.manifest.state.clone().unwrap_or_else(|| Record::whole(&head, &queue));
+        tail::create_segment(&segments[0].path(dir), &state)?;
     }
     // A transaction that never committed may have filled several segments.
     let mut later: Option<Record> = None;
@@ -42,6 +45,10 @@ pub fn recover(dir: &Path) -> Result<(Head, Queue)> {
             // After a kill the last commit may be only in the page cache, and is about to be shown to readers.
             File::open(&path).and_then(|file| file.sync_data()).at(&path)?;
             records.into_iter().for_each(|record| record.apply(&mut head, &mut queue));
+            if head.offset() < archived {
+                let message = format!("{}: the log ends before its archive does", path.display());
+                return Err(Error { message, ..frame::damaged(&path, end) });
+            }
             (head.segments, head.end) = (Arc::new(segments), end);
             return Ok((head, queue));
         }

@@ -4,17 +4,17 @@
 //! failed write or sync is never built upon.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::{self, File};
+use std::fs::File;
 use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use rowtide_core::{At, Key, Offset, Position, Result, Rows, StreamId, StreamSchema, failpoint, now_micros};
 
-use super::frame::{self, HEADER, Header, Kind, PREAMBLE};
+use super::frame::{HEADER, Header, Kind};
 use super::record::{Record, SourceState};
-use super::{Count, Head, Log, Segment, codec};
-use crate::{Catalog, Gap, Moment, Stream, files};
+use super::{Count, Head, Log, Segment, codec, tail};
+use crate::{Catalog, Gap, Moment, Stream};
 
 /// Small enough that recovery, which reads one segment, is quick.
 const SEGMENT_BYTES: u64 = 32 << 20;
@@ -37,6 +37,8 @@ pub struct Writer {
     changed_streams: BTreeSet<StreamId>,
     source_changed: bool,
     queue: Vec<(StreamId, Key, bool)>,
+    /// Something has been written since the last commit.
+    is_appending: bool,
     path: PathBuf,
     file: File,
     salt: u32,
@@ -57,20 +59,11 @@ impl<T> Durable<T> {
 impl Writer {
     /// The caller sees to it that a log has one writer at a time.
     pub fn open(log: &Arc<Log>, epoch: u64) -> Result<Self> {
-        let head = log.head();
-        let last = *head.segments.last().expect("a log has a segment");
-        let names = files::list(&log.dir.join("log"))?;
-        for segment in names.iter().rev().filter_map(|name| Segment::from_name(name)) {
-            if segment.after > last.after {
-                fs::remove_file(segment.path(&log.dir)).at(&log.dir)?;
-                files::sync_dir(&log.dir.join("log"))?;
-            }
-        }
-        let path = last.path(&log.dir);
-        let (file, salt) = open_segment(&path)?;
-        if file.metadata().at(&path)?.len() != head.end {
-            file.set_len(head.end).and_then(|()| file.sync_data()).at(&path)?;
-        }
+        let mut is_appending = log.is_appending.lock();
+        let head = log.head().unpinned();
+        let (path, file, salt) = tail::cut_back(&head)?;
+        *is_appending = false;
+        drop(is_appending);
         let mut writer = Self {
             log: log.clone(),
             offset: head.offset(),
@@ -81,6 +74,7 @@ impl Writer {
             changed_streams: BTreeSet::new(),
             source_changed: false,
             queue: Vec::new(),
+            is_appending: false,
             path,
             file,
             salt,
@@ -182,7 +176,11 @@ impl Writer {
 
     /// Everything written so far, for the writer's own reading. It is void once the writer is dropped.
     pub fn uncommitted(&self) -> Head {
-        let mut head = self.next.clone();
+        let mut head =
+            Head { catalog: self.next.catalog.clone(), position: self.next.position.clone(), ..self.log.head() };
+        if self.is_appending {
+            (head.segments, head.end) = (self.next.segments.clone(), self.next.end);
+        }
         head.moment.offset = self.offset;
         Arc::make_mut(&mut head.counts).extend(&self.counts);
         head
@@ -234,8 +232,11 @@ impl Writer {
         self.file.sync_data().at(&self.path)?;
         failpoint::reach("after_sync")?;
         (self.synced, self.written) = (self.next.end, moment.offset);
-        record.apply(&mut self.next, &mut self.log.queue.lock());
-        self.log.head.send_replace(self.next.clone());
+        let mut queue = self.log.queue.lock();
+        record.apply(&mut self.next, &mut queue);
+        self.log.head.send_modify(|head| *head = Head { archive: head.archive.clone(), ..self.next.clone() });
+        drop(queue);
+        (self.is_appending, *self.log.is_appending.lock()) = (false, false);
         Ok(Durable(self.next.position.clone()))
     }
 
@@ -276,33 +277,31 @@ impl Writer {
         Ok(())
     }
 
+    /// Keeps the log from being sealed until the next commit, and follows it if it has been since the last.
+    fn begin(&mut self) -> Result<()> {
+        (self.is_appending, *self.log.is_appending.lock()) = (true, true);
+        let head = self.log.head.borrow();
+        if head.segments.last() != self.next.segments.last() {
+            (self.path, self.file, self.salt) = tail::open_last(&head)?;
+            (self.next.segments, self.next.end, self.synced) = (head.segments.clone(), head.end, head.end);
+        }
+        Ok(())
+    }
+
     fn roll_if_full(&mut self) -> Result<()> {
+        if !self.is_appending {
+            self.begin()?;
+        }
         let segment = Segment { after: self.written };
         if self.next.end < self.segment_bytes || self.next.segments.last() == Some(&segment) {
             return Ok(());
         }
         // Only the last segment may ever be torn.
         self.file.sync_data().at(&self.path)?;
-        self.path = segment.path(&self.log.dir);
-        self.synced = create_segment(&self.path, &Record::whole(&self.log.head(), &self.log.queue.lock()))?;
-        (self.file, self.salt) = open_segment(&self.path)?;
-        self.next.end = self.synced;
-        Arc::make_mut(&mut self.next.segments).push(segment);
+        let (committed, state) = self.log.state();
+        tail::add_segment(&mut self.next, segment, &state, committed.archived().offset)?;
+        (self.path, self.file, self.salt) = tail::open_last(&self.next)?;
+        self.synced = self.next.end;
         Ok(())
     }
-}
-
-/// Returns the new segment's length.
-pub(super) fn create_segment(path: &Path, state: &Record) -> Result<u64> {
-    let (salt, payload) = (fastrand::u32(..), state.to_json());
-    let header = Header::new(Kind::State, state.moment.offset, 0, &payload).encode(salt, PREAMBLE as u64);
-    let content = [&frame::preamble(salt), &header[..], &payload].concat();
-    files::replace_file(path, &content)?;
-    Ok(content.len() as u64)
-}
-
-fn open_segment(path: &Path) -> Result<(File, u32)> {
-    let (file, mut preamble) = (File::options().read(true).write(true).open(path).at(path)?, [0; PREAMBLE]);
-    file.read_exact_at(&mut preamble, 0).at(path)?;
-    Ok((file, frame::salt(&preamble).ok_or_else(|| frame::damaged(path, 0))?))
 }

@@ -1,5 +1,7 @@
 //! The log against cuts and damage at every byte, and the view against a plain model.
 
+mod archive;
+
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -1,0 +1,54 @@
+//! Follows a source's history, through the archive and on into the hot log.
+
+use rowtide_core::{Offset, Result, Rows, StreamId};
+
+use crate::Head;
+use crate::archive::Replay;
+use crate::log::HotReader;
+
+/// Follows a log from a commit to its head.
+pub struct Reader {
+    /// Present until the archive's last commit has been returned.
+    replay: Option<Replay>,
+    hot: HotReader,
+}
+
+pub enum Entry {
+    /// At most one batch to a stream, each in the schema version that it was written in.
+    Rows(Vec<Rows>),
+    /// The rows so far are whole transactions.
+    Commit(Offset),
+}
+
+impl Reader {
+    pub fn new(head: Head, after: Offset) -> Self {
+        let archived = head.archived().offset;
+        let replay = (after < archived).then(|| Replay::new(&head, after));
+        Self { replay, hot: HotReader::new(head, after.max(archived)) }
+    }
+
+    pub fn head(&self) -> &Head {
+        &self.hot.head
+    }
+
+    /// Reads on to a later head.
+    pub fn extend(&mut self, head: Head) -> Result<()> {
+        let reached = self.replay.as_ref().map_or(self.hot.reached, Replay::reached);
+        let has_moved = head.archive.manifest.version != self.head().archive.manifest.version;
+        if has_moved && reached < head.archived().offset {
+            *self = Self::new(head, reached);
+            return Ok(());
+        }
+        self.hot.extend(head)
+    }
+
+    /// The next commit, or the next rows of the selected streams. `None` at the head.
+    pub fn next(&mut self, selected: impl Fn(StreamId) -> bool) -> Result<Option<Entry>> {
+        let Some(replay) = &mut self.replay else { return self.hot.next(selected, None) };
+        let entry = replay.next(selected)?;
+        if replay.reached() >= self.hot.head.archived().offset {
+            self.replay = None;
+        }
+        Ok(Some(entry))
+    }
+}
