@@ -1,13 +1,12 @@
 //! Finds all that would stop delivery, and changes nothing.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
 use rowtide_core::{Finding, Result, Severity, StreamSchema, TableName, TypeDefinition};
+use rowtide_relational::{Engine, Plan};
 use tokio_postgres::Client;
 
-use super::claim::{self, Claim, Start};
-use super::ledger::{self, Owner, Record};
-use super::{Existing, PostgresSink, shape, types};
+use super::{PostgresSink, ledger, relation, types};
 use crate::connect::classify;
 
 const SERVER: &str = "SELECT current_setting('transaction_read_only')::bool, current_setting('server_encoding')";
@@ -25,15 +24,12 @@ pub async fn run(sink: &PostgresSink, streams: &[StreamSchema]) -> Result<Vec<Fi
     let mut check = Check { sink, client, has_ledger, findings: Vec::new(), creates_in: BTreeSet::new() };
     check.server().await?;
 
-    let mut tables = HashMap::new();
-    for schema in streams {
-        let outcome = match sink.template.table(schema) {
-            Ok(name) => match tables.insert(name.clone(), schema.name()) {
-                Some(first) => Err(claim::shared(&name, &first, &schema.name())),
-                None => check.table(schema, name).await,
-            },
-            Err(error) => Err(error),
-        };
+    for (schema, name) in streams.iter().zip(sink.policy.tables(streams)) {
+        let outcome = async {
+            name.map(drop)?;
+            check.table(schema).await
+        }
+        .await;
         check.findings.extend(outcome.err().map(Finding::from));
         check.types(schema).await?;
     }
@@ -73,25 +69,21 @@ impl Check<'_> {
         Ok(())
     }
 
-    async fn table(&mut self, schema: &StreamSchema, name: TableName) -> Result<()> {
-        let owner = Owner::new(&self.sink.identity, schema);
-        let records = if self.has_ledger { Record::find(&self.client, &name, &owner).await? } else { Vec::new() };
-        let claim = Claim::assess(&self.client, self.sink, schema, name, records, false).await?;
-        let Claim { name, relation: Some(relation), .. } = &claim else {
+    async fn table(&mut self, schema: &StreamSchema) -> Result<()> {
+        let (claim, relation) =
+            relation::claim(&self.client, &self.sink.policy, schema, false, self.has_ledger).await?;
+        let (name, Some(relation)) = (&claim.name, relation) else {
             self.creates_in.insert(claim.name.namespace);
             return Ok(());
         };
-        if claim.start == Start::Empty && claim.held.is_empty() && self.sink.existing == Existing::Replace {
-            let message = format!("any rows in table {name} will be deleted, because existing = \"replace\"");
-            self.findings.push(Finding::new(Severity::Warning, message));
-        }
+        self.findings.extend(claim.warning(&self.sink.policy));
         if !relation.owned {
             let sql =
                 format!("ALTER TABLE {} OWNER TO {};", name.quoted(), TableName::quote(self.sink.endpoint.user()));
             let message = format!("table {name} has another owner, so Rowtide cannot follow changes to its columns");
             self.findings.push(Finding::new(Severity::Warning, message).cure(&sql).sql(sql));
         }
-        shape::plan(&claim, schema, &shape::columns(schema)).map(drop)
+        Plan::new(&claim, schema, &Engine::Postgres.columns(schema)).map(drop)
     }
 
     async fn types(&mut self, schema: &StreamSchema) -> Result<()> {

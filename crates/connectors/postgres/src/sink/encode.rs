@@ -1,41 +1,12 @@
 //! Turns a batch into what the server is sent. Every value travels as its input text, and never inside SQL.
 
 use bytes::{BufMut, Bytes, BytesMut};
-use foldhash::{HashSet, HashSetExt};
+use rowtide_core::Rows;
 use rowtide_core::text::{Cells, Values};
-use rowtide_core::{Operation, Rows};
 use tokio_postgres::types::{IsNull, ToSql, Type, to_sql_checked};
 
 /// About how much one statement or one COPY message carries.
 const PIECE_BYTES: usize = 1 << 20;
-
-/// The last change of each key, as row numbers in the batch's order.
-pub struct Folded {
-    pub deletes: Vec<usize>,
-    pub upserts: Vec<usize>,
-}
-
-pub fn fold(rows: &Rows) -> Folded {
-    let columns = cells(rows, rows.schema.key_indexes());
-    let (mut keys, mut ends) = (Vec::new(), vec![0]);
-    for row in 0..rows.len() {
-        for column in &columns {
-            // No UTF-8 holds these two bytes.
-            if column.is_null(row) {
-                keys.push(0xfe);
-            } else {
-                column.write(row, &mut keys);
-                keys.push(0xff);
-            }
-        }
-        ends.push(keys.len());
-    }
-    let mut seen = HashSet::with_capacity(rows.len());
-    let mut last: Vec<_> = (0..rows.len()).rev().filter(|row| seen.insert(&keys[ends[*row]..ends[row + 1]])).collect();
-    last.reverse();
-    let (deletes, upserts) = last.into_iter().partition(|row| rows.operation(*row) == Operation::Delete);
-    Folded { deletes, upserts }
-}
 
 pub fn cells(rows: &Rows, columns: impl IntoIterator<Item = usize>) -> Vec<Cells<'_>> {
     columns.into_iter().map(|column| Cells::new(&rows.values[column])).collect()

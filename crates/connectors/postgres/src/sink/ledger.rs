@@ -3,11 +3,11 @@
 //! A writer holds an advisory lock for as long as its connection lives. A new writer ends that connection and takes
 //! the lock before it reads the progress, so the old transaction is by then either committed or undone.
 
-use rowtide_core::{ColumnId, Error, Identity, Result, StreamSchema, TableName};
-use serde::{Deserialize, Serialize};
+use rowtide_core::{Identity, Result, TableName};
+use rowtide_relational::{Owner, Policy, Record};
 use tokio_postgres::{Client, Statement};
 
-use crate::connect::{classify, literal};
+use crate::connect::classify;
 
 pub const SCHEMA: &str = "_rowtide";
 
@@ -17,7 +17,7 @@ const TABLES: &str = "
         PRIMARY KEY (installation, sink));
     CREATE TABLE IF NOT EXISTS _rowtide._rowtide_tables (
         name text PRIMARY KEY, relation regclass NOT NULL, installation text NOT NULL, sink text NOT NULL,
-        stream text NOT NULL, columns text NOT NULL, merged boolean NOT NULL, void boolean NOT NULL,
+        stream text NOT NULL, columns text NOT NULL, merged boolean NOT NULL,
         UNIQUE (installation, sink, stream))";
 
 const END_PREDECESSOR: &str = "
@@ -42,8 +42,8 @@ pub struct Lease {
     pub advance: Statement,
 }
 
-pub async fn open(client: &Client, identity: &Identity, epoch: u64) -> Result<(Lease, Option<String>)> {
-    let Identity { installation, name, .. } = identity;
+pub async fn open(client: &Client, policy: &Policy, epoch: u64) -> Result<(Lease, Option<String>)> {
+    let Identity { installation, name, .. } = &policy.identity;
     let (epoch, lock) = (epoch as i64, format!("rowtide {installation} {name}"));
     let open = async {
         if !exists(client).await? {
@@ -58,21 +58,11 @@ pub async fn open(client: &Client, identity: &Identity, epoch: u64) -> Result<(L
         client.execute(END_PREDECESSOR, &[&lock]).await?;
         client.execute("SELECT pg_advisory_lock(hashtextextended($1, 0))", &[&lock]).await?;
         let Some(row) = client.query_opt(TAKE_OVER, &[installation, name, &epoch]).await? else { return Ok(None) };
-        let progress: Option<String> = row.get("progress");
-        if progress.is_none() {
-            let void = "UPDATE _rowtide._rowtide_tables SET void = true WHERE (installation, sink) = ($1, $2)";
-            client.execute(void, &[installation, name]).await?;
-        }
         // Should a BEGIN ever fail, the statements sent behind it must not commit one by one.
         client.batch_execute("SET default_transaction_read_only = on").await?;
-        Ok(Some((Lease { session: row.get("session"), advance: client.prepare(ADVANCE).await? }, progress)))
+        Ok(Some((Lease { session: row.get("session"), advance: client.prepare(ADVANCE).await? }, row.get("progress"))))
     };
-    open.await.map_err(classify)?.ok_or_else(|| {
-        Error::failed("a newer Rowtide process has taken over this sink").cure(format!(
-            "run only one process with this data folder. If the folder was restored from a backup, {}",
-            reload_cure(identity)
-        ))
-    })
+    open.await.map_err(classify)?.ok_or_else(|| policy.superseded())
 }
 
 pub async fn exists(client: &Client) -> Result<bool, tokio_postgres::Error> {
@@ -85,80 +75,30 @@ pub async fn progress(client: &Client, Identity { installation, name, .. }: &Ide
     Ok(client.query_opt(query, &[installation, name]).await.map_err(classify)?.and_then(|row| row.get(0)))
 }
 
-pub fn reload_cure(Identity { installation, name, .. }: &Identity) -> String {
-    format!(
-        "load this sink's tables again: DELETE FROM _rowtide._rowtide_progress WHERE installation = {} AND sink = {}",
-        literal(installation),
-        literal(name)
-    )
+/// The records of this table and of this owner.
+pub async fn find(client: &Client, table: &TableName, owner: &Owner) -> Result<Vec<Record>> {
+    let query = "SELECT name, relation::oid::text, installation, sink, stream, columns, merged
+        FROM _rowtide._rowtide_tables WHERE name = $1 OR (installation, sink, stream) = ($2, $3, $4)";
+    let rows = client.query(query, &[&table.quoted(), &owner.installation, &owner.sink, &owner.stream]).await;
+    let read = |row: &tokio_postgres::Row| {
+        let owner = Owner { installation: row.get(2), sink: row.get(3), stream: row.get(4) };
+        let columns = serde_json::from_str(row.get(5)).map_err(Record::damaged)?;
+        Ok(Record { name: row.get(0), relation: row.get(1), owner, columns, merged: row.get(6), pending: None })
+    };
+    rows.map_err(classify)?.iter().map(read).collect()
 }
 
-/// One table's row in `_rowtide_tables`.
-#[derive(Clone, PartialEq)]
-pub struct Record {
-    /// The table's quoted name.
-    pub name: String,
-    /// Tells the table from a later one of the same name.
-    pub relation: u32,
-    pub owner: Owner,
-    pub columns: Vec<Held>,
-    /// The table also holds rows that Rowtide did not write.
-    pub merged: bool,
-    /// The sink's progress was deleted, so the table must be loaded again.
-    pub void: bool,
-}
-
-#[derive(Clone, PartialEq)]
-pub struct Owner {
-    pub installation: String,
-    pub sink: String,
-    pub stream: String,
-}
-
-/// A column that Rowtide writes.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Held {
-    pub id: ColumnId,
-    pub name: String,
-    pub sql_type: String,
-    /// It is text for now, because some values have other fields than its composite type.
-    pub parked: bool,
-}
-
-impl Owner {
-    pub fn new(identity: &Identity, schema: &StreamSchema) -> Self {
-        let stream = format!("{}.{}", schema.source, schema.table.quoted());
-        Self { installation: identity.installation.clone(), sink: identity.name.clone(), stream }
+/// If another sink has claimed the table since `old` was read, the insert fails.
+pub async fn replace(client: &Client, record: &Record, old: &[Record]) -> Result<(), tokio_postgres::Error> {
+    if old == std::slice::from_ref(record) {
+        return Ok(());
     }
-}
-
-impl Record {
-    /// The records of this table and of this owner.
-    pub async fn find(client: &Client, table: &TableName, owner: &Owner) -> Result<Vec<Self>> {
-        let query = "SELECT name, relation::oid, installation, sink, stream, columns, merged, void
-            FROM _rowtide._rowtide_tables WHERE name = $1 OR (installation, sink, stream) = ($2, $3, $4)";
-        let rows = client.query(query, &[&table.quoted(), &owner.installation, &owner.sink, &owner.stream]).await;
-        let read = |row: &tokio_postgres::Row| {
-            let owner = Owner { installation: row.get(2), sink: row.get(3), stream: row.get(4) };
-            let columns = serde_json::from_str(row.get(5));
-            let columns = columns.map_err(|cause| Error::failed(format!("_rowtide_tables is damaged: {cause}")))?;
-            Ok(Self { name: row.get(0), relation: row.get(1), owner, columns, merged: row.get(6), void: row.get(7) })
-        };
-        rows.map_err(classify)?.iter().map(read).collect()
+    for Record { name, relation, .. } in old {
+        let delete = "DELETE FROM _rowtide._rowtide_tables WHERE name = $1 AND relation::oid::text = $2";
+        client.execute(delete, &[name, relation]).await?;
     }
-
-    /// If another sink has claimed the table since `old` was read, the insert fails.
-    pub async fn replace(&self, client: &Client, old: &[Self]) -> Result<(), tokio_postgres::Error> {
-        if old == std::slice::from_ref(self) {
-            return Ok(());
-        }
-        for Self { name, relation, .. } in old {
-            let delete = "DELETE FROM _rowtide._rowtide_tables WHERE name = $1 AND relation::oid = $2";
-            client.execute(delete, &[name, relation]).await?;
-        }
-        let Self { name, relation, owner: Owner { installation, sink, stream }, merged, void, .. } = self;
-        let columns = serde_json::to_string(&self.columns).expect("plain data is valid JSON");
-        let insert = "INSERT INTO _rowtide._rowtide_tables VALUES ($1, $2::oid, $3, $4, $5, $6, $7, $8)";
-        client.execute(insert, &[name, relation, installation, sink, stream, &columns, merged, void]).await.map(drop)
-    }
+    let Record { name, relation, owner: Owner { installation, sink, stream }, merged, .. } = record;
+    let columns = serde_json::to_string(&record.columns).expect("plain data is valid JSON");
+    let insert = "INSERT INTO _rowtide._rowtide_tables VALUES ($1, $2::text::oid, $3, $4, $5, $6, $7)";
+    client.execute(insert, &[name, relation, installation, sink, stream, &columns, merged]).await.map(drop)
 }

@@ -5,23 +5,22 @@
 //! and enum labels are made outside it: they hold no rows, and making them again changes nothing.
 
 mod check;
-mod claim;
-mod config;
 mod contents;
 mod encode;
 mod ledger;
 mod nested;
 mod pipeline;
 mod reject;
+mod relation;
 mod session;
 mod shape;
 mod table;
 mod types;
 
 use async_trait::async_trait;
-use config::Template;
-pub use config::{Existing, SinkConfig};
 use rowtide_core::{Contents, Finding, Identity, Result, Sink, SinkConnector, StreamSchema};
+use rowtide_relational::{Engine, Guarded, Policy};
+pub use rowtide_relational::{Existing, SinkConfig};
 use session::Session;
 use tokio_postgres::Client;
 
@@ -37,15 +36,13 @@ const SETTINGS: &str = "SET plan_cache_mode = force_custom_plan; SET enable_seqs
 #[derive(Clone)]
 pub struct PostgresSink {
     endpoint: Endpoint,
-    identity: Identity,
-    template: Template,
-    existing: Existing,
+    policy: Policy,
 }
 
 impl PostgresSink {
     pub fn new(config: SinkConfig, identity: Identity) -> Result<Self> {
         let endpoint = Endpoint::parse(&config.url, &identity.base_dir)?;
-        Ok(Self { endpoint, identity, template: Template::parse(&config.table)?, existing: config.existing })
+        Ok(Self { endpoint, policy: Policy::new(Engine::Postgres, &config, identity, None)? })
     }
 
     async fn connect(&self) -> Result<Client> {
@@ -67,8 +64,8 @@ impl SinkConnector for PostgresSink {
 
     async fn open_sink(&self, epoch: u64) -> Result<(Box<dyn Sink>, Option<String>)> {
         let client = self.connect().await?;
-        let (lease, progress) = ledger::open(&client, &self.identity, epoch).await?;
-        Ok((Box::new(Session::new(self.clone(), client, lease)), progress))
+        let (lease, progress) = ledger::open(&client, &self.policy, epoch).await?;
+        Ok((Guarded::boxed(Session::new(self.clone(), client, lease)), progress))
     }
 
     async fn read_back(&self, schema: &StreamSchema) -> Result<Option<Box<dyn Contents>>> {

@@ -1,6 +1,7 @@
 //! Says what the server turned down and how to go on. Many of its messages quote a value, so they are not repeated.
 
-use rowtide_core::{Error, ErrorKind, TableName};
+use rowtide_core::{Error, TableName};
+use rowtide_relational::{Rejection, unalterable};
 use tokio_postgres::error::DbError;
 
 use crate::connect::classify;
@@ -20,25 +21,16 @@ pub fn row_error(error: tokio_postgres::Error, place: Option<Place>) -> Error {
         (None, None) => "a table".into(),
     };
     let column = refusal.column().or_else(|| copied_column(refusal, place?.1));
-    let (reason, cure) = match (refusal.constraint(), column) {
-        (Some(constraint), _) => (
-            format!("it breaks the constraint {constraint}"),
+    let rejection = match (refusal.constraint(), column) {
+        (Some(constraint), _) => Rejection::Constraint(
+            Some(constraint),
             "drop that constraint at the sink, or make it DEFERRABLE, or correct the sink's rows that it conflicts with",
         ),
-        (None, Some(column)) if code == "23502" => {
-            (format!("its column {column} is null"), "drop NOT NULL from that column at the sink, or give it a default")
-        }
-        (None, Some(column)) => (
-            format!("its value does not fit the column {column}"),
-            "give that column the source's type at the sink, or leave it out with exclude_columns",
-        ),
-        (None, None) => (
-            "the sink server's log says why".into(),
-            "undo any change made to the table at the sink, and check its triggers and indexes",
-        ),
+        (None, Some(column)) if code == "23502" => Rejection::Null(column),
+        (None, Some(column)) => Rejection::Misfit(Some(column)),
+        (None, None) => Rejection::Other("the sink server's log says why"),
     };
-    Error::attention(format!("{table} rejected a row: {reason} (SQLSTATE {code})"))
-        .cure(format!("{cure}. Nothing is lost: delivery goes on from the last commit"))
+    rejection.error(&table, &format!("SQLSTATE {code}"))
 }
 
 /// The column that COPY was reading, which its context names just before the value.
@@ -53,10 +45,5 @@ pub fn ddl_error(error: tokio_postgres::Error, object: &str) -> Error {
     if error.as_db_error().is_some_and(in_catalog) {
         return Error::transient(format!("{object}: someone else is creating it at the same time"));
     }
-    let error = match classify(error) {
-        Error { kind: ErrorKind::Failed, message, cure: None } => Error::attention(message)
-            .cure("at the sink, add what is missing or remove what is in the way, such as a view on a changed column"),
-        error => error,
-    };
-    error.within(format!("cannot give {object} the source's shape"))
+    unalterable(classify(error), object)
 }

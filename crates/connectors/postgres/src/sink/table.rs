@@ -6,15 +6,15 @@ use std::sync::Arc;
 use arrow::array::AsArray;
 use futures::{FutureExt, SinkExt};
 use rowtide_core::{ColumnId, Error, Operation, Result, Rows, StreamSchema, TableName};
+use rowtide_relational::{Held, Net, Policy};
 use tokio_postgres::error::SqlState;
 use tokio_postgres::{Client, Statement};
 
-use super::claim::Relation;
-use super::encode::{self, Folded};
-use super::ledger::Held;
+use super::encode;
 use super::nested::Nested;
 use super::pipeline::{Pipeline, failure};
 use super::reject::{copied_column, row_error};
+use super::relation::Relation;
 use crate::connect::classify;
 
 /// Below this, COPY's round trips cost more than it saves.
@@ -64,10 +64,7 @@ impl Table {
     }
 
     /// What must happen before the rows can be written: statements that add enum labels, and columns to park as text.
-    pub fn admit(&mut self, rows: &Rows) -> Result<(Vec<String>, Vec<ColumnId>)> {
-        if self.schema.engine != "postgres" {
-            self.refuse_nul(rows)?;
-        }
+    pub fn admit(&mut self, rows: &Rows) -> (Vec<String>, Vec<ColumnId>) {
         let (mut additions, mut misfits) = (Vec::new(), Vec::new());
         for (index, nested) in &mut self.nested {
             let mut texts = rows.values[*index].as_string_opt::<i32>().into_iter().flatten().flatten();
@@ -75,11 +72,11 @@ impl Table {
                 misfits.push(self.held[*index].id);
             }
         }
-        Ok((additions, misfits))
+        (additions, misfits)
     }
 
-    pub async fn write(&mut self, pipeline: &mut Pipeline, rows: &Rows) -> Result<()> {
-        let Folded { deletes, upserts } = encode::fold(rows);
+    pub async fn write(&mut self, pipeline: &mut Pipeline, policy: &Policy, rows: &Rows) -> Result<()> {
+        let Net { deletes, upserts } = Net::of(rows, policy, &self.layout.name)?;
         let key = encode::cells(rows, rows.schema.key_indexes());
         let mut rest = deletes.as_slice();
         while !rest.is_empty() {
@@ -132,18 +129,6 @@ impl Table {
             }
             Err(error) => Err(self.layout.reject(error)),
         }
-    }
-
-    fn refuse_nul(&self, rows: &Rows) -> Result<()> {
-        for (values, column) in rows.values.iter().zip(&self.layout.columns) {
-            if values.as_string_opt::<i32>().into_iter().flatten().flatten().any(|text| text.contains('\0')) {
-                let table = &self.layout.name;
-                let message =
-                    format!("table {table} rejected a row: Postgres text cannot hold the NUL in its column {column}");
-                return Err(Error::attention(message).cure("leave that column or its stream out of this sink"));
-            }
-        }
-        Ok(())
     }
 }
 

@@ -131,11 +131,11 @@ fn field_changes(present: &[Field], wanted: &[Field]) -> Vec<String> {
     for (old, old_type) in present {
         let renamed = |new| same_types || !(has(wanted, old) || has(present, new));
         match rest.next_if(|(new, new_type)| new_type == old_type && (new == old || renamed(new))) {
-            Some((new, _)) => kept.push((old, new)),
+            Some((new, _)) => kept.extend((old != new).then_some((old.as_str(), new.as_str()))),
             None => changes.push(format!("DROP ATTRIBUTE {}", TableName::quote(old))),
         }
     }
-    changes.extend(renames("ATTRIBUTE", kept.into_iter()));
+    changes.extend(renames("ATTRIBUTE", &kept));
     changes.extend(rest.map(|field| format!("ADD ATTRIBUTE {}", define(field))));
     changes
 }

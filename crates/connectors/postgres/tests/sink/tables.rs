@@ -77,7 +77,7 @@ async fn a_table_has_one_writer() {
 async fn a_lost_table_is_not_refilled_with_only_the_later_rows() {
     let fixture = Fixture::new();
     fixture.resume(&items(), &["insert 1|one"]).await.unwrap();
-    let moved = fixture.sink("replica", SinkConfig { table: "elsewhere.{table}".into(), ..fixture.config() });
+    let moved = fixture.sink("replica", SinkConfig { table: Some("elsewhere.{table}".into()), ..fixture.config() });
     assert_error(moved.open_sink(1).await.unwrap().0.declare(&items(), false).await, Attention, &["earlier rows"]);
 
     fixture.sql("DROP TABLE items; CREATE TABLE items (id integer PRIMARY KEY, name text)");
@@ -85,7 +85,7 @@ async fn a_lost_table_is_not_refilled_with_only_the_later_rows() {
         assert_error(fixture.resume(&items(), &["insert 2|two"]).await, Attention, &["earlier rows"]).cure.unwrap();
     fixture.sql(&cure[cure.find("DELETE").unwrap()..]);
     assert_eq!(fixture.open_at(1).await.unwrap().1, None);
-    fixture.resume(&items(), &["backfill 1|one", "insert 2|two"]).await.unwrap();
+    fixture.deliver(Existing::Refuse, rows(&items(), &["backfill 1|one", "insert 2|two"]), true).await.unwrap();
     assert_eq!(fixture.table("items"), [ITEMS, "1|one", "2|two"]);
 }
 
@@ -95,7 +95,7 @@ async fn names_stay_text() {
     let mut schema = stream("", &[(1, "t", "text"), (2, "v0\"; --", "text")]);
     schema.table = TableName::new("A.b", "{source}'\"");
     let connector =
-        fixture.sink("it's", SinkConfig { table: "{source}_{schema}.x_{table}".into(), ..fixture.config() });
+        fixture.sink("it's", SinkConfig { table: Some("{source}_{schema}.x_{table}".into()), ..fixture.config() });
     let (mut sink, _) = connector.open_sink(1).await.unwrap();
     sink.declare(&schema, false).await.unwrap();
     sink.write(&[rows(&schema, &["insert ';|\\.", "delete x"])]).await.unwrap();
@@ -107,7 +107,7 @@ async fn names_stay_text() {
     for table in ["{table}", "{schema}.{tabel}", "{schema}.{table", ".x"] {
         let identity = Identity { installation: String::new(), name: String::new(), base_dir: ".".into() };
         assert_error(
-            PostgresSink::new(SinkConfig { table: table.into(), ..fixture.config() }, identity),
+            PostgresSink::new(SinkConfig { table: Some(table.into()), ..fixture.config() }, identity),
             Usage,
             &[table],
         );
