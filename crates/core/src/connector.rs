@@ -32,6 +32,11 @@ pub trait SourceConnector: Send + Sync {
     /// Every fault that would stop capture, and every risk. Changes nothing.
     async fn check(&self) -> Vec<Finding>;
 
+    /// The risks that depend on how far capture has come, such as a log that is about to be purged.
+    async fn check_position(&self, _position: &Position) -> Vec<Finding> {
+        Vec::new()
+    }
+
     /// The tables that the config selects. Changes nothing.
     async fn discover(&self) -> Result<Vec<Discovered>>;
 

@@ -58,9 +58,12 @@ async fn survey(store: &Store, source: &SourcePlan) -> Survey {
     let (findings, tables) = join(source.connector.check(), source.connector.discover()).await;
     let mut survey = Survey { findings, ..Survey::default() };
     let is_stored = store.sources().is_ok_and(|stored| stored.contains(&source.name));
-    let stored =
-        block_in_place(|| is_stored.then(|| store.log(&source.name).map(|log| log.head().catalog)).transpose());
-    let catalog = stored.map_err(|error| survey.add(error.into())).ok().flatten().unwrap_or_default();
+    let stored = block_in_place(|| is_stored.then(|| store.log(&source.name).map(|log| log.head())).transpose());
+    let head = stored.map_err(|error| survey.add(error.into())).ok().flatten();
+    let (catalog, position) = head.map(|head| (head.catalog, head.position)).unwrap_or_default();
+    if let Some(position) = position {
+        source.connector.check_position(&position).await.into_iter().for_each(|finding| survey.add(finding));
+    }
     survey.findings.extend(catalog.stopped.clone().map(Finding::from));
     match tables {
         Ok(tables) => survey.add_tables(source, &tables, &catalog),
