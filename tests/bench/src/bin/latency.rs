@@ -3,6 +3,9 @@
 //! It runs from the server's commit timestamp to the change's arrival from `rowtide tail`, which shows only what is
 //! synced. That adds a socket and a pipe, so it is an upper bound. The server does not sync its own log. The data
 //! folder is under `TMPDIR`, which should be on the disk to be measured.
+//!
+//! The disk's own sync is timed before and after, with Rowtide stopped and the same load on an uncaptured database,
+//! since an idle machine can take longer to notice that a sync is done.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Write};
@@ -15,18 +18,19 @@ use rowtide_core::now_micros;
 use rowtide_testkit::Postgres;
 use serde_json::Value;
 
+const SCHEMA: &str = "CREATE TABLE events (id bigint PRIMARY KEY, body text)";
 const INTERVAL: Duration = Duration::from_millis(1);
 const WARM_UP: u32 = 2000;
-/// On each side of the load.
-const SYNCS: u32 = 1500;
+/// How many commits the disk is timed under, on each side.
+const PROBE_COMMITS: u32 = 3000;
 /// Each percentile, and the milliseconds that it may lie beyond the same percentile of a sync.
 const GOALS: [(usize, f64); 2] = [(50, 2.0), (99, 4.0)];
 
 fn main() {
     let count = WARM_UP + (number_argument(20.0, "the seconds to measure") / INTERVAL.as_secs_f64()).ceil() as u32;
     let server = Postgres::launch();
-    let product = follow_postgres(&server, "CREATE TABLE events (id bigint PRIMARY KEY, body text)");
-    let mut syncs = time_syncs(&product.path("probe"));
+    let product = follow_postgres(&server, SCHEMA);
+    let mut syncs = time_syncs(&server, &product.path("probe"));
 
     let running = product.start();
     let mut tail = product.command(&["tail", "bench.public.events", "--json", "-n", &count.to_string()]);
@@ -39,7 +43,7 @@ fn main() {
     });
     assert!(tail.wait().expect("tail ends with its pipe").success());
     running.stop();
-    syncs.extend(time_syncs(&product.path("probe")));
+    syncs.extend(time_syncs(&server, &product.path("probe")));
 
     let latency = |((arrived, line), id): ((i64, String), u32)| {
         let change: Value = serde_json::from_str(&line).expect("a change");
@@ -55,34 +59,34 @@ fn main() {
     }
 }
 
-/// Commits one row at a time, and says how long that took.
+/// Commits one row at a time, on a schedule that a slow commit does not shift. Says how long that took.
 fn commit(url: &str, count: u32) -> Duration {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().expect("a runtime");
     let (client, connection) = runtime.block_on(tokio_postgres::connect(url, tokio_postgres::NoTls)).expect("a login");
     runtime.spawn(connection);
     let insert = runtime.block_on(client.prepare("INSERT INTO events VALUES ($1, repeat('x', 100))")).expect("SQL");
-    paced(count, |id| assert_eq!(runtime.block_on(client.execute(&insert, &[&i64::from(id)])).expect("a commit"), 1))
-}
-
-/// Appends and syncs about as much as one commit does, at the same rate. In milliseconds.
-fn time_syncs(path: &Path) -> Vec<f64> {
-    let (mut file, mut times) = (File::create(path).expect("the folder is writable"), Vec::new());
-    paced(SYNCS, |_| {
-        let started = Instant::now();
-        file.write_all(&[1; 512]).and_then(|()| file.sync_data()).expect("the disk has room");
-        times.push(started.elapsed().as_secs_f64() * 1000.0);
-    });
-    times
-}
-
-/// Keeps to a schedule, so that a slow step does not lower the rate.
-fn paced(count: u32, mut step: impl FnMut(u32)) -> Duration {
     let started = Instant::now();
-    for number in 0..count {
-        std::thread::sleep((INTERVAL * number).saturating_sub(started.elapsed()));
-        step(number);
+    for id in 0..count {
+        std::thread::sleep((INTERVAL * id).saturating_sub(started.elapsed()));
+        runtime.block_on(client.execute(&insert, &[&i64::from(id)])).expect("a commit");
     }
     started.elapsed()
+}
+
+/// Appends and syncs about as much as one commit does, as often as the disk allows up to the same rate. In milliseconds.
+fn time_syncs(server: &Postgres, path: &Path) -> Vec<f64> {
+    let (mut file, mut times) = (File::create(path).expect("the folder is writable"), Vec::new());
+    server.sql("postgres", &format!("DROP TABLE IF EXISTS events; {SCHEMA}"));
+    std::thread::scope(|scope| {
+        let load = scope.spawn(|| commit(&server.url("postgres"), PROBE_COMMITS));
+        while !load.is_finished() {
+            let started = Instant::now();
+            file.write_all(&[1; 512]).and_then(|()| file.sync_data()).expect("the disk has room");
+            times.push(started.elapsed().as_secs_f64() * 1000.0);
+            std::thread::sleep(INTERVAL.saturating_sub(started.elapsed()));
+        }
+    });
+    times
 }
 
 fn percentile(samples: &mut [f64], rank: usize) -> f64 {
