@@ -138,14 +138,26 @@ pub fn point(text: &str, out: &mut Vec<u8>) -> Option<()> {
     // Little-endian, and of geometry type 1.
     binary[..2].copy_from_slice(&[1, 1]);
     binary[5..].copy_from_slice([x, y].map(f64::to_le_bytes).as_flattened());
-    out.extend_from_slice(b"{\"x\":");
-    Value::Float64(x).write_json(out);
-    out.extend_from_slice(b",\"y\":");
-    Value::Float64(y).write_json(out);
-    out.extend_from_slice(b",\"wkb\":");
-    write_base64(&binary, out);
-    out.extend_from_slice(b",\"srid\":null}");
+    write_geometry(Some([x, y]), &binary, 0, out);
     Some(())
+}
+
+/// Only a point has coordinates. Reference system 0 is none.
+pub fn write_geometry(coordinates: Option<[f64; 2]>, binary: &[u8], srid: u32, out: &mut Vec<u8>) {
+    out.push(b'{');
+    for (key, coordinate) in [b"\"x\":", b"\"y\":"].into_iter().zip(coordinates.into_iter().flatten()) {
+        out.extend_from_slice(key);
+        Value::Float64(coordinate).write_json(out);
+        out.push(b',');
+    }
+    out.extend_from_slice(b"\"wkb\":");
+    write_base64(binary, out);
+    out.extend_from_slice(b",\"srid\":");
+    match srid {
+        0 => out.extend_from_slice(b"null"),
+        _ => write_integer(srid, out),
+    }
+    out.push(b'}');
 }
 
 /// Takes a double-quoted string with backslash escapes off the front.

@@ -3,6 +3,7 @@
 
 mod decimal;
 mod literal;
+mod mysql;
 mod source;
 mod spelling;
 

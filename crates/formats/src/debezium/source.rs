@@ -4,12 +4,12 @@ use arrow::array::{Array, StringArray};
 use rowtide_core::text::{parse_integer, write_integer};
 use rowtide_core::{Operation, Rows};
 
+use super::mysql;
 use crate::json;
 
 /// Only the sequence number and the operation change within a transaction, so the rest is spelled once for each.
 pub struct SourceBlock<'a> {
     rows: &'a Rows,
-    postgres: bool,
     /// The constant parts of `head` and `tail`.
     names: Vec<u8>,
     database: Vec<u8>,
@@ -39,15 +39,17 @@ impl<'a> SourceBlock<'a> {
         let (version, name) = (env!("CARGO_PKG_VERSION"), string(&schema.source));
         let names =
             format!(r#","source":{{"version":"rowtide-{version}","connector":{connector},"name":{name},"ts_ms":"#);
-        let database = format!(r#","db":{},"sequence":"[null,\""#, string(&schema.database));
         let (namespace, table) = (string(&schema.table.namespace), string(&schema.table.name));
-        let table = format!(r#","schema":{namespace},"table":{table},"txId":"#);
+        let (database, table) = match schema.engine.as_str() {
+            "mysql" => (namespace, format!(r#","table":{table}"#)),
+            _ => (string(&schema.database), format!(r#","schema":{namespace},"table":{table},"txId":"#)),
+        };
+        let database = format!(r#","db":{database},"sequence":"[null,\""#);
         let unknown = if postgres { r#","xmin":null,"origin":null,"origin_lsn":null"# } else { "" };
         let ending = format!(r#"{unknown},"generation":{}}},"transaction":null,"op":""#, schema.stream.0);
         let written_at = format!("\",\"ts_ms\":{},\"ts_us\":{now},\"ts_ns\":{}}}\n", now / 1000, now * 1000);
         Self {
             rows,
-            postgres,
             names: names.into(),
             database: database.into(),
             table: table.into(),
@@ -96,14 +98,18 @@ impl<'a> SourceBlock<'a> {
         tail.extend_from_slice(br#","ts_ns":"#);
         write_integer(commit.micros.saturating_mul(1000), tail);
         tail.extend_from_slice(&self.table);
-        if self.postgres {
-            write_either(commit.transaction, |id| parse_integer(id.as_bytes())?.try_into().ok(), tail);
-            tail.extend_from_slice(br#","lsn":"#);
-            write_either(commit.position, parse_lsn, tail);
-        } else {
-            write_either(commit.transaction, |_| None, tail);
-            tail.extend_from_slice(br#","position":"#);
-            write_either(commit.position, |_| None, tail);
+        match self.rows.schema.engine.as_str() {
+            "postgres" => {
+                write_either(commit.transaction, |id| parse_integer(id.as_bytes())?.try_into().ok(), tail);
+                tail.extend_from_slice(br#","lsn":"#);
+                write_either(commit.position, parse_lsn, tail);
+            }
+            "mysql" => mysql::write_place(commit.transaction, commit.position, tail),
+            _ => {
+                write_either(commit.transaction, |_| None, tail);
+                tail.extend_from_slice(br#","position":"#);
+                write_either(commit.position, |_| None, tail);
+            }
         }
         tail.extend_from_slice(&self.ending);
         self.commit = Some(commit);

@@ -3,7 +3,7 @@
 use rowtide_core::text::{MICROS_PER_DAY, write_integer};
 use rowtide_core::{Column, ValueType};
 
-use super::{decimal, literal};
+use super::{decimal, literal, mysql};
 use crate::value::Value;
 use crate::{iso, json};
 
@@ -16,11 +16,15 @@ pub enum Spelling {
     },
     /// A decimal of any size at this scale.
     Fixed(usize),
-    /// Postgres text that is rewritten by a function, which gives `None` for text it does not know.
+    /// Text that is rewritten by a function, which gives `None` for text it does not know.
     Literal(fn(&str, &mut Vec<u8>) -> Option<()>),
     Array {
         element: Box<Spelling>,
         delimiter: char,
+    },
+    MySql {
+        value_type: ValueType,
+        rewrite: mysql::Rewrite,
     },
 }
 
@@ -38,6 +42,7 @@ impl Spelling {
                 Self::Fixed(scale) => Self::Fixed(scale),
                 _ => Self::Typed { value_type, digits: 6 },
             },
+            ("mysql", _) => mysql::spelling(column),
             (_, ValueType::Text) => Self::Text,
             (_, value_type) => Self::Typed { value_type, digits: 6 },
         }
@@ -85,6 +90,7 @@ impl Spelling {
         match (value, self) {
             (Value::Text(text), _) => self.write_text(text, out),
             (_, Self::Typed { digits, .. }) => write_typed(value, *digits, out),
+            (_, Self::MySql { rewrite, .. }) if rewrite.write(value, out).is_some() => {}
             _ => write_typed(value, 6, out),
         }
     }
@@ -104,6 +110,7 @@ impl Spelling {
             Self::Fixed(_) => None,
             Self::Literal(write) => write(text, out),
             Self::Array { element, delimiter } => literal::array(text, element, *delimiter, out),
+            Self::MySql { value_type, rewrite } => rewrite.write(Value::parse(*value_type, text, &mut Vec::new()), out),
         };
         if written.is_none() {
             out.truncate(start);

@@ -148,3 +148,56 @@ fn sqlite_goes_by_the_value_type_alone() {
         ],
     );
 }
+
+#[test]
+fn mysql_types() {
+    const UNSIGNED: ValueType = ValueType::Decimal { precision: 20, scale: 0 };
+    let (point, line) = (
+        "\\xe6100000010100000000000000000034400000000000002440",
+        "\\x0000000001020000000200000000000000000000000000000000000000000000000000f03f000000000000f03f",
+    );
+    check(
+        "mysql",
+        &[
+            ("tinyint(1)", Int16, "5", "5"),
+            ("bigint unsigned", UNSIGNED, "18446744073709551615", "18446744073709551615"),
+            ("decimal(12,2)", DECIMAL, "1234.56", r#""AeJA""#),
+            ("decimal(20,0)", UNSIGNED, "1", r#""AQ==""#),
+            ("decimal(65,30)", Number, "1.500000000000000000000000000000", r#""Eu7C6zhpr2TfYAAAAA==""#),
+            ("bit(1)", Int64, "1", "true"),
+            ("bit(10)", Int64, "513", r#""AQI=""#),
+            ("bit(10)", Int64, "0", r#""AAA=""#),
+            ("bit(64)", UNSIGNED, "18446744073709551615", r#""//////////8=""#),
+            ("varbinary(8)", Bytes, "\\x0100", r#""AQA=""#),
+            ("enum('ok','a,b')", Text, "a,b", r#""a,b""#),
+            ("date", Date, "1500-03-01", "-171605"),
+            ("date", Date, "0000-00-00", r#""0000-00-00""#),
+            ("time", Text, "-838:59:59", "-3020399000000"),
+            ("time(6)", Text, "-00:00:00.500000", "-500000"),
+            ("datetime", Timestamp, "2026-03-04 12:34:56", "1772627696000"),
+            ("datetime(6)", Timestamp, "2026-03-04 12:34:56.789012", "1772627696789012"),
+            ("timestamp", TimestampTz, "2026-03-04 12:34:56+00", r#""2026-03-04T12:34:56Z""#),
+            ("timestamp(6)", TimestampTz, "2026-03-04 12:34:56.789012+00", r#""2026-03-04T12:34:56.789012Z""#),
+            ("point", Bytes, point, r#"{"x":20.0,"y":10.0,"wkb":"AQEAAAAAAAAAAAA0QAAAAAAAACRA","srid":4326}"#),
+            (
+                "geometry",
+                Bytes,
+                line,
+                r#"{"wkb":"AQIAAAACAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAPA/AAAAAAAA8D8=","srid":null}"#,
+            ),
+            ("vector(3)", Bytes, "\\x0000803f0000204000004040", "[1.0,2.5,3.0]"),
+        ],
+    );
+}
+
+#[test]
+fn a_mysql_source_names_its_binlog_and_any_gtid() {
+    let (place, gtid) = ("binlog.000004:222501", "1f672ebb-05b9-11f2-94fe-02fc00000001:302266");
+    for (id, position, expected) in [(gtid, place, Some(gtid)), (place, "0-1-7", Some("0-1-7")), (place, place, None)] {
+        let rows = inserts("mysql", "int", Int64, array(Int64, &[Some("1")]));
+        let rows = Rows { transactions: vec![id].into(), positions: vec![position].into(), ..rows };
+        let event: serde_json::Value = lines(&rows, Format::Debezium, Formulas::Keep)[0].parse().unwrap();
+        let found = ["db", "table", "gtid", "file", "pos"].map(|field| &event["source"][field]);
+        assert_eq!(serde_json::json!(found), serde_json::json!(["public", "t", expected, "binlog.000004", 222501]));
+    }
+}
