@@ -4,11 +4,11 @@ use std::io::{IsTerminal, stdout};
 use std::path::PathBuf;
 
 use clap::{Parser, Subcommand, ValueEnum};
-use rowtide_core::{Error, Result};
-use rowtide_sql::{Format, Reading};
+use rowtide_core::{Error, Result, now_micros};
+use rowtide_sql::{Format, Reading, parse_time};
 use tracing::Level;
 
-use crate::commands::{self, Request, query, tail, verify};
+use crate::commands::{self, Request, purge, query, tail, verify};
 use crate::config::Config;
 use crate::{console, socket};
 
@@ -74,6 +74,9 @@ enum Command {
         /// How to print the rows
         #[arg(long, value_enum, default_value_t = Output::Table)]
         format: Output,
+        /// Read the streams as they stood at a time, such as 2026-03-01T12:00:00Z or "2 hours ago"
+        #[arg(long, value_name = "TIME")]
+        as_of: Option<String>,
         /// Read a backfilling, rebuilding or stopped stream as it is now
         #[arg(long)]
         allow_incomplete: bool,
@@ -96,6 +99,19 @@ enum Command {
         /// Take a different or rewound server as the source from now on, and reconcile all its streams
         #[arg(long)]
         accept: bool,
+    },
+    /// Archive everything captured so far, and make the resolved tables current
+    Archive,
+    /// Erase a stream, or one key of it, from all of history
+    Purge {
+        /// Such as shop.public.customers
+        stream: String,
+        /// Erase only this key. Give one for each key column: VALUE in order, or COLUMN=VALUE
+        #[arg(long, value_name = "VALUE", allow_negative_numbers = true)]
+        key: Vec<String>,
+        /// Do not ask
+        #[arg(short, long)]
+        yes: bool,
     },
     /// Drop what Rowtide created on a source's server, and keep the stored rows
     Remove {
@@ -134,10 +150,16 @@ impl Cli {
             }
             Command::Verify { streams, repair, json } => Request::Verify(verify::Verify { streams, repair, json }),
             Command::Backfill { stream, accept } => Request::Backfill { stream, accept },
+            Command::Purge { stream, key, yes } => return purge::ask_and_purge(&config()?, stream, key, yes).await,
+            Command::Archive => Request::Archive,
             Command::Check { sql } => Request::Check { sql },
             Command::Status { json } => Request::Status { json },
-            Command::Query { sql, format, allow_incomplete } => {
-                let reading = if allow_incomplete { Reading::AllowIncomplete } else { Reading::Complete };
+            Command::Query { sql, format, as_of, allow_incomplete } => {
+                let reading = match as_of {
+                    Some(time) => Reading::AsOf { time: parse_time(&time, now_micros())?, allow_incomplete },
+                    None if allow_incomplete => Reading::AllowIncomplete,
+                    None => Reading::Complete,
+                };
                 Request::Query(query::Query { sql, format: format.for_stdout()?, reading })
             }
         };

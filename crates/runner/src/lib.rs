@@ -1,5 +1,6 @@
 //! Runs sources and sinks: supervision, capture, reconcile and delivery. This crate knows no connector by name.
 
+mod archive;
 mod capture;
 mod catch_up;
 mod deliver;
@@ -23,6 +24,7 @@ pub use status::{Progress, SinkStatus, SourceStatus, State, Status, StreamStatus
 use tokio::sync::watch;
 pub use verify::{Comparison, Differences, Keys};
 
+use crate::archive::ArchiveTask;
 use crate::capture::SourceTask;
 use crate::deliver::SinkTask;
 use crate::supervise::Supervised;
@@ -51,6 +53,7 @@ struct Shared {
 struct Running {
     sources: BTreeMap<String, Supervised<SourceTask>>,
     sinks: BTreeMap<String, Supervised<SinkTask>>,
+    archive: Option<Supervised<ArchiveTask>>,
 }
 
 impl Runner {
@@ -96,14 +99,20 @@ impl Runner {
             let start = || Supervised::start(SinkTask::new(&self.shared, sink.clone(), epoch));
             running.sinks.entry(sink.name.clone()).or_insert_with(start);
         }
+        let archive = running.archive.get_or_insert_with(|| Supervised::start(ArchiveTask::new(&self.shared)));
+        archive.task.follow(&plan.archive, running.sinks.values().map(|sink| sink.task.clone()).collect());
         Ok(())
     }
 
     /// Stops everything at a point from which the next run goes on.
     pub async fn shutdown(&self) {
         let _turn = self.changing.lock().await;
-        let Running { sources, sinks } = std::mem::take(&mut *self.running.lock());
+        let Running { sources, sinks, archive } = std::mem::take(&mut *self.running.lock());
+        archive.iter().for_each(Supervised::signal);
         stop(sources.into_iter().collect(), sinks.into_iter().collect()).await;
+        if let Some(archive) = archive {
+            archive.stop().await;
+        }
     }
 
     /// Forgets a source's position. All its streams are then reconciled with whichever server answers next.

@@ -5,12 +5,14 @@ use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use rowtide_core::{Globs, Secret, SinkConnector, SourceConnector};
+use rowtide_store::Policy;
 use serde::Deserialize;
 
 #[derive(Clone, Default)]
 pub struct Plan {
     pub sources: Vec<SourcePlan>,
     pub sinks: Vec<SinkPlan>,
+    pub archive: Policy,
 }
 
 #[derive(Clone)]

@@ -12,6 +12,8 @@ use crate::{Plan, Runner};
 pub struct Status {
     pub sources: Vec<SourceStatus>,
     pub sinks: Vec<SinkStatus>,
+    /// Why a running `run` cannot archive.
+    pub archive_error: Option<Error>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -86,7 +88,7 @@ impl Status {
     pub fn needs_attention(&self) -> bool {
         let streams = self.sources.iter().flat_map(|source| &source.streams).map(|stream| stream.state);
         let tasks = self.sources.iter().map(|source| source.state).chain(self.sinks.iter().map(|sink| sink.state));
-        tasks.chain(streams).any(|state| state == State::Stopped)
+        tasks.chain(streams).chain([task_state(true, self.archive_error.as_ref())]).any(|state| state == State::Stopped)
     }
 }
 
@@ -127,6 +129,7 @@ impl Runner {
                 held_back: report.held_back,
             });
         }
+        status.archive_error = self.running.lock().archive.as_ref().and_then(|it| it.task.health().fault());
         Ok(status)
     }
 
@@ -155,7 +158,7 @@ impl Runner {
             error,
             lag_seconds: gauges.lag_micros as f64 / 1e6,
             retained_bytes: gauges.retained_bytes,
-            stored_bytes: head.map_or(0, Head::log_bytes),
+            stored_bytes: head.map_or(0, |head| head.log_bytes() + head.archive_bytes()),
             last_commit: head.map(|head| head.moment.time).filter(|time| *time > 0),
             streams,
         }

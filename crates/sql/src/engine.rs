@@ -6,11 +6,13 @@ use std::sync::Arc;
 
 use arrow::array::{AsArray, RecordBatch, StringArray};
 use arrow::datatypes::SchemaRef;
+use datafusion::common::tree_node::TreeNode;
 use datafusion::error::{DataFusionError, Result as Outcome};
 use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::context::{SQLOptions, SessionState};
 use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::prelude::SessionConfig;
 use datafusion::sql::parser::Statement as Parsed;
@@ -72,6 +74,11 @@ impl Engine {
         let explains = match &statement {
             Statement::Query(_) => false,
             Statement::Explain { statement, .. } if matches!(**statement, Statement::Query(_)) => true,
+            Statement::ExplainTable { .. } | Statement::ShowTables { .. }
+                if matches!(reading, Reading::AsOf { .. }) =>
+            {
+                return Err(Error::usage("this statement shows only the present").cure("leave out --as-of"));
+            }
             Statement::ExplainTable { table_name, .. } => {
                 return Ok(Answer::of(inspect::describe(&streams.find_in_sql(table_name)?)?));
             }
@@ -165,6 +172,9 @@ async fn plan(session: &SessionState, statement: &Statement, relations: &Relatio
     let options = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
     options.verify_plan(&plan).map_err(|_| error::wrap(read_only()))?;
     guard::check(&plan, &unfit)?;
+    if plan.exists(|node| Ok(matches!(node, LogicalPlan::Aggregate(_))))? {
+        relations.all().for_each(|relation| relation.split(PARTITIONS));
+    }
     session.create_physical_plan(&coerce::add_casts(plan)?).await
 }
 

@@ -8,10 +8,12 @@ mod guard;
 mod inspect;
 mod number;
 mod output;
+mod past;
 mod pin;
 mod provider;
 mod relations;
 mod streams;
+mod time;
 
 pub use engine::{Answer, Engine, STACK_BYTES};
 pub use grid::{Grid, printable};
@@ -19,6 +21,7 @@ pub use output::{Encoder, Format};
 pub use pin::{Reading, spell_time};
 pub use provider::shown as shown_columns;
 pub use streams::{Found, Streams, closest};
+pub use time::{parse_span, parse_time};
 
 #[cfg(test)]
 mod tests;

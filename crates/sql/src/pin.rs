@@ -6,7 +6,7 @@ use rowtide_core::{Error, Offset, Result, StreamId, text};
 use rowtide_store::{Moment, Standing};
 use serde::{Deserialize, Serialize};
 
-use crate::Found;
+use crate::{Found, past};
 
 /// Which state of the streams a query wants.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -16,6 +16,8 @@ pub enum Reading {
     Complete,
     /// Whatever is there.
     AllowIncomplete,
+    /// The one at a time, in microseconds since 1970.
+    AsOf { time: i64, allow_incomplete: bool },
 }
 
 /// A source's name and one of its generations.
@@ -24,6 +26,8 @@ pub type StreamKey = (String, StreamId);
 #[derive(Default)]
 pub struct Pins {
     pub offsets: BTreeMap<StreamKey, Offset>,
+    /// The generations that are read in place of today's.
+    pub earlier: BTreeMap<StreamKey, Found>,
     pub notes: Vec<String>,
     /// An incomplete stream is read at an earlier moment.
     pub stale: bool,
@@ -40,7 +44,7 @@ impl Found {
     }
 
     /// Why the stream is incomplete, if it is.
-    fn trouble(&self) -> Option<Error> {
+    pub(crate) fn trouble(&self) -> Option<Error> {
         let name = self.stream.name();
         match self.standing() {
             Standing::Complete => None,
@@ -56,6 +60,10 @@ impl Found {
 pub fn choose(streams: &BTreeMap<StreamKey, Found>, reading: Reading) -> Result<Pins> {
     let (mut pins, streams) = (Pins::default(), streams.values().collect::<Vec<_>>());
     for source in streams.chunk_by(|left, right| left.key().0 == right.key().0) {
+        if let Reading::AsOf { time, allow_incomplete } = reading {
+            past::pin(source, time, allow_incomplete, &mut pins)?;
+            continue;
+        }
         let troubles: Vec<_> = source.iter().filter_map(|found| found.trouble()).collect();
         pins.notes.extend(troubles.iter().map(Error::to_string));
         let gone = source.iter().filter(|found| found.stream.gone).map(|found| found.stream.name());
@@ -84,7 +92,10 @@ pub fn choose(streams: &BTreeMap<StreamKey, Found>, reading: Reading) -> Result<
 fn last_shared(source: &[&Found]) -> Option<Moment> {
     let before_gaps = source.iter().flat_map(|found| &found.stream.gaps).map(|gap| gap.after);
     let suits = |at: &Moment| {
-        source.iter().all(|found| found.stream.is_current_at(at.offset) && found.stream.is_complete_at(at.offset))
+        source.iter().all(|Found { head, stream }| {
+            let is_retained = head.erased(stream.id()).thinned_until <= at.offset;
+            is_retained && stream.is_current_at(at.offset) && stream.is_complete_at(at.offset)
+        })
     };
     before_gaps.chain([source[0].head.moment]).filter(suits).max_by_key(|moment| moment.offset)
 }

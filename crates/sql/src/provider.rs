@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use arrow::array::{AsArray, RecordBatch, RecordBatchOptions};
@@ -17,7 +18,7 @@ use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use parking_lot::Mutex;
 use rowtide_core::{Column, Error, Offset, Result, Rows, StreamSchema, meta};
-use rowtide_store::{Head, View};
+use rowtide_store::{Detail, Head, Share, View};
 use tokio::sync::mpsc;
 
 use crate::Found;
@@ -41,6 +42,8 @@ pub struct Relation {
     until: Offset,
     shape: Shape,
     view: OnceLock<Result<View>>,
+    /// How many threads read it.
+    shares: AtomicUsize,
     /// The types of the number columns that have been measured, by index.
     numbers: Mutex<BTreeMap<usize, DataType>>,
     /// The columns that a plan has read.
@@ -50,7 +53,13 @@ pub struct Relation {
 impl Relation {
     pub fn new(found: &Found, until: Offset, shape: Shape) -> Self {
         let (head, schema) = (found.head.clone(), found.stream.schema_at(until).clone());
-        Self { head, schema, until, shape, view: OnceLock::new(), numbers: Mutex::default(), wanted: Mutex::default() }
+        let (view, shares) = (OnceLock::new(), AtomicUsize::new(1));
+        Self { head, schema, until, shape, view, shares, numbers: Mutex::default(), wanted: Mutex::default() }
+    }
+
+    /// Lets several threads read it, which gives up the log's order.
+    pub fn split(&self, shares: usize) {
+        self.shares.store(shares, Ordering::Relaxed);
     }
 
     pub fn provider(self: &Arc<Self>) -> Arc<dyn TableProvider> {
@@ -88,7 +97,8 @@ impl Relation {
         let (relation, (waiting, _receiver)) = (self.clone(), mpsc::channel::<()>(1));
         let measuring = tokio::task::spawn_blocking(move || {
             let mut extents = vec![Extent::default(); columns.len()];
-            for rows in relation.rows(&columns)?.take_while(|_| !waiting.is_closed()) {
+            let detail = if relation.shape == Shape::View { Detail::Values } else { Detail::Full };
+            for rows in relation.rows(&columns, detail, Share::ALL)?.take_while(|_| !waiting.is_closed()) {
                 let rows = rows?;
                 let before = rows.before.iter().filter(|_| relation.shape == Shape::Changelog);
                 for arrays in before.map(|before| &before.values).chain([&rows.values]) {
@@ -101,10 +111,9 @@ impl Relation {
         measuring.await.map_err(|cause| Error::failed(cause.to_string()))?
     }
 
-    /// About how large a row is, going by the first batch.
+    /// About how large a row is.
     pub fn row_bytes(&self) -> usize {
-        let first = self.head.changes(&self.schema, Offset::default(), self.until).next();
-        first.and_then(Result::ok).map_or(0, |rows| rows.bytes() / rows.len())
+        self.head.row_bytes(&self.schema)
     }
 
     /// The columns whose numbers fit no decimal type.
@@ -114,13 +123,14 @@ impl Relation {
         unfit.map(|(index, _)| format!("{}.{}", self.schema.name(), self.schema.columns[*index].name)).collect()
     }
 
-    fn rows(&self, columns: &[usize]) -> Result<Box<dyn Iterator<Item = Result<Rows>>>> {
+    fn rows(&self, columns: &[usize], detail: Detail, share: Share) -> Result<Box<dyn Iterator<Item = Result<Rows>>>> {
         let schema = Arc::new(self.schema.project(columns));
         if self.shape == Shape::Changelog {
-            return Ok(Box::new(self.head.changes(&schema, Offset::default(), self.until)));
+            let range = self.head.share_of_changes(schema.stream, self.until, share);
+            return Ok(Box::new(self.head.changes_with(&schema, range.start, range.end, detail)));
         }
         let view = self.view.get_or_init(|| View::resolve(&self.head, &self.schema, self.until));
-        Ok(Box::new(view.as_ref().map_err(Error::clone)?.rows(&schema)))
+        Ok(Box::new(view.as_ref().map_err(Error::clone)?.share(&schema, detail, share)))
     }
 }
 
@@ -166,8 +176,10 @@ impl TableProvider for Provider {
         self.relation.wanted.lock().extend(&columns);
         let place = |index: &usize| columns.binary_search(index).unwrap_or_else(|read| read + index - width);
         let (schema, places) = (Arc::new(self.schema.project(&projection)?), projection.iter().map(place).collect());
-        let scan = Scan { relation: self.relation.clone(), schema: schema.clone(), columns, places };
-        Ok(Arc::new(StreamingTableExec::try_new(schema, vec![Arc::new(scan)], None, [], false, limit)?))
+        let scan = Scan { relation: self.relation.clone(), schema: schema.clone(), columns, places, share: Share::ALL };
+        let of = self.relation.shares.load(Ordering::Relaxed);
+        let shares = (0..of).map(|index| Arc::new(Scan { share: Share { index, of }, ..scan.clone() }) as _);
+        Ok(Arc::new(StreamingTableExec::try_new(schema, shares.collect(), None, [], false, limit)?))
     }
 }
 
@@ -179,6 +191,7 @@ struct Scan {
     columns: Vec<usize>,
     /// Where each of the schema's fields is among those, followed by the `__` columns.
     places: Vec<usize>,
+    share: Share,
 }
 
 impl PartitionStream for Scan {
@@ -196,7 +209,8 @@ impl PartitionStream for Scan {
 
 impl Scan {
     fn send(&self, sender: &mpsc::Sender<Outcome<RecordBatch>>) -> Result<()> {
-        let mut all = self.relation.rows(&self.columns)?.peekable();
+        let detail = if self.wants_meta() { Detail::Full } else { Detail::Values };
+        let mut all = self.relation.rows(&self.columns, detail, self.share)?.peekable();
         let (mut batches, mut count, mut bytes) = (Vec::new(), 0, 0);
         while let Some(rows) = all.next().transpose()? {
             (count, bytes) = (count + rows.len(), bytes + rows.bytes());
@@ -211,10 +225,13 @@ impl Scan {
         Ok(())
     }
 
+    fn wants_meta(&self) -> bool {
+        self.places.iter().any(|place| *place >= self.columns.len())
+    }
+
     fn convert(&self, rows: Rows) -> Result<RecordBatch> {
         let options = RecordBatchOptions::new().with_row_count(Some(rows.len()));
-        let wants_meta = self.places.iter().any(|place| *place >= self.columns.len());
-        let arrays = if wants_meta { rows.to_changelog()?.columns().to_vec() } else { rows.values };
+        let arrays = if self.wants_meta() { rows.to_changelog()?.columns().to_vec() } else { rows.values };
         let strict = CastOptions { safe: false, ..CastOptions::default() };
         let fields = self.places.iter().zip(self.schema.fields());
         let arrays = fields.map(|(place, field)| cast_with_options(&arrays[*place], field.data_type(), &strict));

@@ -35,7 +35,8 @@ impl Relations {
         let named = mentions.found.iter().map(|(found, _)| (found.key(), found.clone())).collect();
         let pins = pin::choose(&named, reading)?;
         let relation = |(found, shape): &(Found, Shape)| {
-            ((found.key(), *shape), Arc::new(Relation::new(found, pins.offsets[&found.key()], *shape)))
+            let generation = pins.earlier.get(&found.key()).unwrap_or(found);
+            ((found.key(), *shape), Arc::new(Relation::new(generation, pins.offsets[&found.key()], *shape)))
         };
         let pinned = mentions.found.iter().map(relation).collect();
         Ok((Arc::new(Self { streams, pinned }), pins))

@@ -45,6 +45,15 @@ impl Streams {
         })
     }
 
+    /// The head and plain name of a stream that readers see, or that has been there under exactly this name.
+    pub fn find_stored(&self, name: &str) -> Result<(Head, String)> {
+        let mut heads = self.0.values().flatten();
+        match heads.find(|head| head.catalog.streams.values().any(|stream| stream.name() == name)) {
+            Some(head) => Ok((head.clone(), name.into())),
+            None => self.find(name).map(|found| (found.head, found.stream.name())),
+        }
+    }
+
     pub(crate) fn find_in_sql(&self, name: &ObjectName) -> Result<Found> {
         self.choose(&name.0.iter().filter_map(|part| part.as_ident().cloned()).collect::<Vec<_>>())
     }

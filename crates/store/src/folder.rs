@@ -28,7 +28,7 @@ pub struct Store {
     dir: PathBuf,
     settings: Mutex<Settings>,
     logs: Mutex<BTreeMap<String, Arc<Log>>>,
-    archive: OnceLock<Location>,
+    archive: OnceLock<Box<Location>>,
     _lock: File,
 }
 
@@ -69,9 +69,15 @@ impl Store {
         &self.dir
     }
 
-    /// Says where the archive is, before any log is opened. Only the first call counts.
-    pub fn place_archive(&self, location: Option<Location>) -> &Location {
-        self.archive.get_or_init(|| location.unwrap_or_else(|| Location::Folder(self.dir.join("archive"))))
+    /// Says where the archive is, before any log is opened. `None` is in this folder. False if it is elsewhere already.
+    pub fn place_archive(&self, location: Option<Location>) -> bool {
+        let location = location.unwrap_or_else(|| Location::Folder(self.dir.join("archive")));
+        **self.archive.get_or_init(|| location.clone().into()) == location
+    }
+
+    pub fn archive(&self) -> &Location {
+        self.place_archive(None);
+        self.archive.get().expect("it has been placed")
     }
 
     /// Twelve hex digits that tell this installation from all others.
@@ -103,7 +109,7 @@ impl Store {
         if let Some(log) = logs.get(source) {
             return Ok(log.clone());
         }
-        let objects = Objects::new(self.place_archive(None).clone(), source);
+        let objects = Objects::new(self.archive().clone(), source);
         let log = Log::open_with(&self.dir.join("sources").join(source), objects, &self.id())?;
         logs.insert(source.into(), log.clone());
         Ok(log)

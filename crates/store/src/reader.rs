@@ -34,8 +34,7 @@ impl Reader {
     /// Reads on to a later head.
     pub fn extend(&mut self, head: Head) -> Result<()> {
         let reached = self.replay.as_ref().map_or(self.hot.reached, Replay::reached);
-        let has_moved = head.archive.manifest.version != self.head().archive.manifest.version;
-        if has_moved && reached < head.archived().offset {
+        if !head.has_same_archive(self.head()) && reached < head.archived().offset {
             *self = Self::new(head, reached);
             return Ok(());
         }

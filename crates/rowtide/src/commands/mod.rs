@@ -1,11 +1,13 @@
 //! The commands. Those that need the data folder are a [`Request`], which runs in whichever process owns it.
 
+mod archive;
 mod backfill;
 mod check;
 #[cfg(feature = "sqlite")]
 pub mod demo;
 pub mod init;
 mod progress;
+pub mod purge;
 pub mod query;
 mod reload;
 pub mod remove;
@@ -30,8 +32,10 @@ use crate::socket::Reply;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Request {
+    Archive,
     Backfill { stream: String, accept: bool },
     Check { sql: bool },
+    Purge(purge::Purge),
     Query(query::Query),
     Remove { source: String, dry_run: bool },
     Status { json: bool },
@@ -42,9 +46,12 @@ pub enum Request {
 impl Request {
     /// Returns the exit code. `config` is the caller's. The future is dropped if the caller goes away.
     pub async fn execute(self, owner: Arc<Owner>, config: Config, reply: &mut Reply) -> Result<u8> {
+        let policy = owner.running().map_or_else(|| config.place_archive(owner.store()), |it| it.plan.archive);
         match self {
+            Self::Archive => archive::archive(&owner, policy, reply).await,
             Self::Backfill { stream, accept } => backfill::backfill(&owner, &config, stream, accept, reply).await,
             Self::Check { sql } => check::check(&owner, &config, sql, reply).await,
+            Self::Purge(purge) => purge.execute(owner, policy, reply).await,
             Self::Query(query) => query.execute(owner, reply).await,
             Self::Remove { source, dry_run } => remove::remove(&owner, &config, &source, dry_run, reply).await,
             Self::Status { json } => status::status(&owner, &config, json, reply).await,

@@ -32,6 +32,12 @@ enum Piece {
     Note(String),
 }
 
+impl Owner {
+    pub(super) fn engine(&self) -> Result<&Engine> {
+        self.engine.get_or_init(|| Engine::new(self.store().dir())).as_ref().map_err(Error::clone)
+    }
+}
+
 impl Query {
     pub(super) async fn execute(self, owner: Arc<Owner>, reply: &mut Reply) -> Result<u8> {
         // Dropping the set cancels the query.
@@ -48,7 +54,7 @@ impl Query {
     }
 
     async fn answer(self, owner: Arc<Owner>, sender: mpsc::Sender<Piece>) -> Result<u8> {
-        let engine = owner.engine.get_or_init(|| Engine::new(owner.store().dir())).as_ref().map_err(Error::clone)?;
+        let engine = owner.engine()?;
         let streams = block_in_place(|| Streams::pin(owner.store()))?;
         let mut answer = engine.query(streams, &self.sql, self.reading).await?;
         let mut encoder = Encoder::new(self.format, &answer.schema)?;

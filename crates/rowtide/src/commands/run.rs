@@ -74,7 +74,8 @@ impl Service {
     }
 
     pub async fn caught_up(&self) -> Result<()> {
-        self.owner.runner.caught_up().await
+        let outcome = self.owner.runner.caught_up().await;
+        outcome.and(self.owner.runner.archive_overdue().await)
     }
 
     pub async fn stop(mut self) {

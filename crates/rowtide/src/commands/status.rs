@@ -112,6 +112,7 @@ fn render(status: &Status, running: bool) -> String {
     for sink in &status.sinks {
         parts.extend(sink.held_back.iter().map(|held| spell_held_back(&sink.name, held)));
     }
+    parts.extend(status.archive_error.iter().map(|error| format!("archive: {error}\n")));
     parts.join("\n")
 }
 

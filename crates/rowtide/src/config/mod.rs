@@ -1,5 +1,6 @@
 //! `rowtide.toml`.
 
+mod archive;
 mod document;
 mod plan;
 mod section;
@@ -13,7 +14,7 @@ use std::path::{Path, PathBuf};
 use document::Faults;
 use rowtide_core::{At, Error, Result, Secret};
 use rowtide_runner::Plan;
-use rowtide_store::Store;
+use rowtide_store::{Location, Policy, Store};
 pub use section::Section;
 use serde::{Deserialize, Serialize};
 
@@ -46,6 +47,8 @@ struct File {
 struct Contents {
     data_dir: PathBuf,
     listen: Option<String>,
+    /// `None` is in the data folder.
+    archive: Option<Location>,
     plan: Plan,
 }
 
@@ -81,12 +84,24 @@ impl Config {
 
     /// The sources and sinks, under the data folder's identity.
     pub fn plan(&self, store: &Store) -> Result<Plan> {
-        self.plan_for(&store.id(), &Secret::new(store.hash_key()))
+        let Contents { archive, plan, .. } = self.contents(&store.id(), &Secret::new(store.hash_key()))?;
+        if !store.place_archive(archive) {
+            return Err(Error::usage("the archive's place and credentials cannot change while it runs")
+                .cure("restart `rowtide run`"));
+        }
+        Ok(plan)
+    }
+
+    /// Tells a store where its archive is, unless it knows, and returns what to keep. It needs no connector's variables.
+    pub fn place_archive(&self, store: &Store) -> Policy {
+        let Contents { archive, plan, .. } = self.file.read(NO_INSTALLATION, &Secret::new(""), &Faults::default());
+        store.place_archive(archive);
+        plan.archive
     }
 
     /// Sources and sinks that are fit only to discover tables.
     pub fn anonymous_plan(&self) -> Result<Plan> {
-        self.plan_for(NO_INSTALLATION, &Secret::new(""))
+        self.contents(NO_INSTALLATION, &Secret::new("")).map(|contents| contents.plan)
     }
 
     pub fn path(&self) -> &Path {
@@ -97,10 +112,10 @@ impl Config {
         self.file.text == other.file.text
     }
 
-    fn plan_for(&self, installation: &str, hash_key: &Secret) -> Result<Plan> {
+    fn contents(&self, installation: &str, hash_key: &Secret) -> Result<Contents> {
         let faults = Faults::default();
         let contents = self.file.read(installation, hash_key, &faults);
-        faults.report(&self.file).map_or(Ok(contents.plan), Err)
+        faults.report(&self.file).map_or(Ok(contents), Err)
     }
 }
 
@@ -120,7 +135,9 @@ impl File {
             listen
         });
         let plan = plan::read(&mut root, installation, base_dir, hash_key.as_ref().unwrap_or(default_hash_key));
+        let (archive, policy) = root.section("archive").map(|it| archive::read(it, base_dir)).unwrap_or_default();
+        let plan = Plan { archive: policy, ..plan };
         root.finish();
-        Contents { data_dir: base_dir.join(data_dir.as_deref().unwrap_or("data")), listen, plan }
+        Contents { data_dir: base_dir.join(data_dir.as_deref().unwrap_or("data")), listen, archive, plan }
     }
 }

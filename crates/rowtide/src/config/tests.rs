@@ -28,7 +28,7 @@ fn a_config_becomes_a_plan_whatever_its_line_ends() {
          [sinks.audit]\ntype = \"file\"\npath = \"a.jsonl\"\nstreams = [\"shop.*\"]\n"
     );
     let config = parse(&text.replace('\n', "\r\n")).unwrap();
-    let Plan { sources, sinks } = config.anonymous_plan().unwrap();
+    let Plan { sources, sinks, .. } = config.anonymous_plan().unwrap();
     assert_eq!((config.data_dir.as_path(), config.listen), (Path::new("/etc/app/data"), None));
     assert_eq!((sources[0].backfill, sources[0].hash_key.expose()), (false, "hunter2"));
     assert_eq!(sources[0].rules["shop.main.t"].hash_columns, ["email"]);

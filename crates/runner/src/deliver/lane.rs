@@ -110,6 +110,7 @@ impl<'a> Lane<'a> {
     /// Gives the sink whole transactions, up to the head or for about one [`STEP`].
     pub async fn advance(&mut self, head: Head, sink: &mut dyn Sink) -> Result<Step> {
         let (started, catalog) = (Instant::now(), head.catalog.clone());
+        self.reload_erased(&head);
         let is_current = |seen: &Option<Arc<Catalog>>| seen.as_ref().is_some_and(|seen| Arc::ptr_eq(seen, &catalog));
         if !is_current(&self.flowing.1) {
             let is_unborn = |stream: &Stream| {
@@ -120,7 +121,9 @@ impl<'a> Lane<'a> {
             self.flowing =
                 (catalog.streams.values().filter(flows).map(|stream| stream.id()).collect(), Some(catalog.clone()));
         }
-        if self.offset < head.offset() {
+        self.refuse_to_skip(&head)?;
+        // An idle lane moves on too, or it would keep files that the archive has replaced.
+        if self.offset < head.offset() || !self.reader.head().has_same_archive(&head) {
             self.reader.extend(head.clone())?;
         }
         while self.offset < head.offset() {
@@ -149,6 +152,34 @@ impl<'a> Lane<'a> {
             self.write_all(&head.catalog, patch.rows(head, self.offset)?, sink).await?;
         }
         Ok(std::mem::take(&mut self.step).needs_commit)
+    }
+
+    /// A table that has missed a change which retention or a purge has erased, perhaps a delete, is loaded again.
+    fn reload_erased(&mut self, head: &Head) {
+        let has_missed = |id: &StreamId, since: Offset| {
+            let erased = head.erased(*id);
+            erased.expired.max(erased.purged) > since
+        };
+        if self.plan.connector.holds_state() {
+            self.behind.retain(|id, since| !has_missed(id, *since));
+            for id in self.held.extract_if(.., |id| has_missed(id, self.offset)) {
+                self.declared.remove(&id);
+                (self.flowing.1, self.settled) = (None, None);
+            }
+        }
+    }
+
+    /// A target that gets every change cannot be mended so. Only a new one starts with what is left.
+    fn refuse_to_skip(&self, head: &Head) -> Result<()> {
+        let is_passed = |id: &&StreamId| self.offset > Offset::default() && head.erased(**id).expired > self.offset;
+        let Some(id) = self.flowing.0.iter().filter(|_| !self.plan.connector.holds_state()).find(is_passed) else {
+            return Ok(());
+        };
+        let name = head.catalog.streams[id].name();
+        Err(Error::attention(format!("retention has removed changes of {name} that it was never given")).cure(
+            "deliver to a new, empty target, which gets each key's last change and all later ones. To give sinks \
+             longer, raise `retention` or `max_size` under [archive]",
+        ))
     }
 
     /// Brings the sink up to the catalog at the current offset: empty streams, schema changes, and loads.

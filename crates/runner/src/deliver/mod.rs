@@ -17,7 +17,7 @@ pub use mend::Patch;
 use parking_lot::Mutex;
 pub use rejection::HeldBack;
 use rejection::{Hold, Probe};
-use rowtide_core::{Error, ErrorKind, Offset, Result, Sink, StreamId, failpoint};
+use rowtide_core::{At, Error, ErrorKind, Offset, Result, Sink, StreamId, failpoint};
 use rowtide_store::{Head, Store, create_private_dir, replace_file};
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
@@ -50,6 +50,17 @@ impl SinkReport {
     pub fn load(store: &Store, sink: &str) -> Self {
         let saved = std::fs::read(store.dir().join(format!("sinks/{sink}.json"))).unwrap_or_default();
         serde_json::from_slice(&saved).unwrap_or_default()
+    }
+
+    /// Deletes the reports that name a rejected row of a source.
+    pub fn forget_keys(store: &Store, source: &str) -> Result<()> {
+        for path in std::fs::read_dir(store.dir().join("sinks")).into_iter().flatten().flatten().map(|it| it.path()) {
+            let report = Self::load(store, &path.file_stem().unwrap_or_default().to_string_lossy());
+            if report.held_back.iter().any(|held| held.source == source) {
+                std::fs::remove_file(&path).at(&path)?;
+            }
+        }
+        Ok(())
     }
 }
 

@@ -13,7 +13,7 @@ use rowtide_core::{Before, Offset, Operation, Result, Rows, StreamId, StreamSche
 
 use super::read::{BATCH_ROWS, offsets};
 use super::{OpenPart, flatten};
-use crate::Head;
+use crate::{Head, Share};
 
 /// The `__` columns before `__before`, whose fields are leaves of their own.
 const PLAIN_META_COLUMNS: usize = 6;
@@ -71,6 +71,21 @@ impl RowReader {
 }
 
 impl Head {
+    /// The offsets that one share of a changelog comes after and goes up to. Shares end where files do.
+    pub fn share_of_changes(&self, stream: StreamId, until: Offset, Share { index, of }: Share) -> Range<Offset> {
+        let parts = self.archive.manifest.streams.get(&stream).map_or(&[][..], |archived| &archived.parts);
+        let total: u64 = parts.iter().filter(|part| part.first <= until).map(|part| part.rows).sum();
+        let start = |index: usize| {
+            let mut rows = 0;
+            let before = parts.iter().take_while(|part| {
+                rows += part.rows;
+                rows - part.rows / 2 <= total * index as u64 / of as u64
+            });
+            if index == of { until } else { before.last().map_or(Offset::default(), |part| part.last.min(until)) }
+        };
+        start(index)..start(index + 1)
+    }
+
     /// What the archive holds of a changelog, each batch in the version that it was written in.
     pub(crate) fn archived_changes(
         &self,

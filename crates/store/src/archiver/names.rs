@@ -3,6 +3,8 @@
 use rowtide_core::StreamSchema;
 use xxhash_rust::xxh3::xxh3_64;
 
+use crate::{Head, Stream};
+
 pub const COMMITS: &str = "commits";
 pub const TABLES: &str = "tables";
 const CHANGES: &str = "changes";
@@ -51,4 +53,12 @@ fn escape(name: &str) -> String {
         }
     }
     if escaped.is_empty() { "@".into() } else { escaped }
+}
+
+impl Head {
+    /// Where other tools find a stream's resolved table, and how many rows it has.
+    pub fn table_file(&self, stream: &Stream) -> Option<(String, u64)> {
+        let rows = self.archive.manifest.table(stream.id())?.part.rows;
+        Some((self.archive.objects.spell(&table(stream.schema())), rows))
+    }
 }

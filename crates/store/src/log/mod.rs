@@ -171,6 +171,10 @@ impl Head {
         self.archive.manifest.until
     }
 
+    pub fn has_same_archive(&self, other: &Self) -> bool {
+        self.archive.manifest.version == other.archive.manifest.version
+    }
+
     /// The earliest commit whose state retention has kept. It is zero if all history is there.
     pub fn horizon(&self) -> Moment {
         self.archive.manifest.horizon

@@ -1,0 +1,104 @@
+//! `rowtide purge`. Nothing that it prints holds the key.
+
+use std::sync::Arc;
+
+use indicatif::HumanCount;
+use rowtide_core::{Error, Result};
+use rowtide_sql::Streams;
+use rowtide_store::{Policy, Store};
+use serde::{Deserialize, Serialize};
+use tokio::task::block_in_place;
+
+use super::{Owner, Request};
+use crate::config::Config;
+use crate::console;
+use crate::socket::{self, Reply};
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Purge {
+    stream: String,
+    /// Empty for the whole stream.
+    key: Vec<String>,
+    dry_run: bool,
+}
+
+/// What a purge would erase.
+struct Survey {
+    source: String,
+    name: String,
+    purge: rowtide_store::Purge,
+    changes: u64,
+    /// The source still has what is erased, so it can come back.
+    is_live: bool,
+}
+
+/// The data folder is not held while the user thinks.
+pub async fn ask_and_purge(config: &Config, stream: String, key: Vec<String>, yes: bool) -> Result<u8> {
+    let request = |dry_run| Request::Purge(Purge { stream: stream.clone(), key: key.clone(), dry_run });
+    if !yes {
+        console::print(socket::text(config, request(true)).await?)?;
+        if !is_confirmed() {
+            return Err(Error::failed("nothing was erased").cure("answer y, or pass --yes"));
+        }
+    }
+    console::print(socket::text(config, request(false)).await?).map(|_| 0)
+}
+
+pub(super) fn is_confirmed() -> bool {
+    console::note("Go on? [y/N]");
+    let answer = std::io::stdin().lines().next().and_then(Result::ok).unwrap_or_default();
+    matches!(answer.trim().to_lowercase().as_str(), "y" | "yes")
+}
+
+impl Purge {
+    pub(super) async fn execute(self, owner: Arc<Owner>, policy: Policy, reply: &mut Reply) -> Result<u8> {
+        let survey = block_in_place(|| self.survey(owner.store()))?;
+        let (text, name) = (self.describe(&survey), survey.name.clone());
+        let is_unknown = !self.key.is_empty() && survey.changes == 0;
+        if is_unknown {
+            // An earlier purge of this key may have been killed before it had deleted the old files.
+            owner.runner.finish_purges(&policy).await?;
+            return Err(Error::failed(format!("{name} holds no change with that key")).cure(
+                "it may have been purged already. Otherwise give it as `query` shows it, hashed if a rule hashes it",
+            ));
+        }
+        if !self.dry_run {
+            // Making the engine clears what a killed query has spilled.
+            owner.engine()?;
+            // Capture is paused meanwhile, so this goes on even if the caller does not wait.
+            let purging = tokio::spawn(async move { owner.runner.purge(&survey.source, &survey.purge, &policy).await });
+            purging.await.unwrap_or_else(|_| Err(Error::failed("an internal error ended the purge")))?;
+        }
+        reply.print(text).await.map(|()| 0)
+    }
+
+    fn survey(&self, store: &Store) -> Result<Survey> {
+        let streams = Streams::pin(store)?;
+        let (head, name) = streams.find_stored(&self.stream)?;
+        let purge = rowtide_store::Purge::new(&head, &name, &self.key)?;
+        let (changes, is_live) = purge.count(&head)?;
+        let is_captured = purge.streams.iter().any(|stream| !stream.superseded && !stream.gone);
+        let (source, is_live) =
+            (purge.streams[0].schema().source.clone(), is_captured && (is_live || self.key.is_empty()));
+        Ok(Survey { source, name, purge, changes, is_live })
+    }
+
+    fn describe(&self, Survey { name, purge, changes, is_live, .. }: &Survey) -> String {
+        let verb = if self.dry_run { "This will erase" } else { "Erased" };
+        let what = if self.key.is_empty() { name.clone() } else { format!("one key of {name}") };
+        let count = format!("{} change{}", HumanCount(*changes), if *changes == 1 { "" } else { "s" });
+        let mut text = format!("{verb} {what}, with {count}, from the log, the archive and the index.\n");
+        if purge.skipped > 0 {
+            text +=
+                "An earlier generation lacks the key's columns, and stays. To erase it too, purge the whole stream.\n";
+        }
+        text += match (is_live, self.key.is_empty()) {
+            (true, true) => "Its table is still captured, so it is read afresh unless you take it out of `tables`.\n",
+            (true, false) => {
+                "The row has not been deleted at the source, so its next change or a reconcile brings it back.\n"
+            }
+            (false, _) => "",
+        };
+        text + "Sinks and backups keep what they have been given.\n"
+    }
+}

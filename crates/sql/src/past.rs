@@ -1,0 +1,53 @@
+//! Pins one source's streams as they stood together at a time.
+
+use rowtide_core::{Error, Offset, Result};
+use rowtide_store::{Head, Stream};
+
+use crate::pin::Pins;
+use crate::{Found, spell_time};
+
+pub fn pin(streams: &[&Found], time: i64, allow_incomplete: bool, pins: &mut Pins) -> Result<()> {
+    let (head, spelled) = (&streams[0].head, spell_time(time));
+    let Some(offset) = head.offset_at(time)? else { return Err(too_early(head, &streams[0].key().0, &spelled)?) };
+    for found in streams {
+        let mut generations = head.catalog.streams.values().filter(|it| it.table.name == found.stream.table.name);
+        let Some(stream) = generations.find(|stream| stream.is_current_at(offset)) else {
+            return Err(Error::failed(format!("{} was not captured yet at {spelled}", found.stream.name()))
+                .cure("ask for a later time"));
+        };
+        // Nothing is known of the time since a source stopped.
+        let is_unknown = time > head.moment.time && found.trouble().is_some();
+        if is_unknown || !stream.is_complete_at(offset) {
+            let error = Error::failed(format!("{} was incomplete at {spelled}", stream.name()));
+            if !allow_incomplete {
+                return Err(error
+                    .cure(nearest_complete(head, stream, offset) + "pass --allow-incomplete to read what was there"));
+            }
+            pins.notes.push(error.message);
+        }
+        pins.offsets.insert(found.key(), offset);
+        pins.earlier.insert(found.key(), Found { head: head.clone(), stream: stream.clone() });
+    }
+    Ok(())
+}
+
+fn too_early(head: &Head, source: &str, time: &str) -> Result<Error> {
+    let cause = match head.horizon().time {
+        0 => format!("source {source} was not captured yet at {time}"),
+        _ => format!("{time} is outside the archive's retention for source {source}"),
+    };
+    let start = head.first_commit()?.unwrap_or(head.moment);
+    Ok(Error::failed(cause).cure(format!("ask for '{}' or later", spell_time(start.time))))
+}
+
+/// The start of a cure that names the complete moments on either side.
+fn nearest_complete(head: &Head, stream: &Stream, offset: Offset) -> String {
+    let gap = stream
+        .gaps
+        .iter()
+        .rfind(|gap| gap.after.offset <= offset)
+        .filter(|gap| gap.until.is_none_or(|until| offset < until.offset));
+    let edges = gap.map_or([Some(head.moment), None], |gap| [Some(gap.after), gap.until]).into_iter().flatten();
+    let complete = edges.filter(|at| stream.is_complete_at(at.offset) && at.offset >= head.horizon().offset);
+    complete.map(|at| format!("ask for '{}', or ", spell_time(at.time))).collect()
+}
