@@ -30,12 +30,12 @@ pub async fn show(owner: Arc<Owner>, config: Config) {
         let mut earlier = std::mem::take(&mut bars);
         for (stream, progress) in scans {
             let known = earlier.remove(&stream.name);
-            let has_moved = known.as_ref().is_some_and(|bar| bar.position() != progress.rows_read);
+            let shown = known.as_ref().map(ProgressBar::position);
             let bar = known.unwrap_or_else(|| new_bar(&stream.name, progress));
             bar.set_length(progress.estimated_rows.max(progress.rows_read));
             bar.set_position(progress.rows_read);
-            if BARS.is_hidden() && has_moved {
-                let left = (progress.estimated_rows > progress.rows_read).then(|| bar.eta());
+            if BARS.is_hidden() && shown != Some(progress.rows_read) {
+                let left = (shown.is_some() && progress.estimated_rows > progress.rows_read).then(|| bar.eta());
                 let left =
                     left.map(|eta| format!(", about {} left", indicatif::HumanDuration(eta))).unwrap_or_default();
                 tracing::info!("{}: {}{left}", stream.name, status::spell_progress(progress));

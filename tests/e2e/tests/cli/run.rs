@@ -1,9 +1,13 @@
 //! `run`, its HTTP server, and `status`.
 
+use std::fs::File;
+use std::io::Write;
 use std::net::TcpListener;
 use std::os::unix::fs::PermissionsExt;
+use std::process::{Command, Stdio};
 
-use rowtide_testkit::product::Signal;
+use rowtide_e2e::Shop;
+use rowtide_testkit::product::{Signal, binary};
 use rowtide_testkit::wait_for;
 use serde_json::json;
 
@@ -77,4 +81,25 @@ fn an_address_that_is_taken_fails_it() {
     let ((product, _database), taken) = (app(ITEMS), TcpListener::bind("127.0.0.1:0").unwrap());
     product.configure(&format!("{APP}[server]\nlisten = \"{}\"", taken.local_addr().unwrap()));
     product.call(&["run"], 1).says(&["cannot listen on", "port 0 picks a free one"]);
+}
+
+#[test]
+fn a_backfill_shows_plain_lines_in_a_log_and_a_bar_on_a_terminal() {
+    let shop =
+        Shop::new("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t SELECT generate_series(1, 800); ANALYZE t");
+    let pipeline = shop.pipeline("max_rate = 1");
+    let mut running = pipeline.start();
+    running.wait_for_text("shop.public.t: 200 of about 800 rows (25%)");
+    pipeline.call(&["status"], 0).says(&["backfilling", "200 of about 800 rows (25%)"]);
+    running.stop().never_says("\x1b");
+
+    let mut terminal = Command::new("script");
+    terminal.args(["--quiet", "--return", "--command", "exec \"$ROWTIDE\" run", "/dev/null"]);
+    terminal.current_dir(pipeline.path("")).env("ROWTIDE", binary()).env("TERM", "xterm");
+    let screen = File::create(pipeline.path("screen")).unwrap();
+    let mut terminal = terminal.stdin(Stdio::piped()).stdout(screen).spawn().unwrap();
+    wait_for("the bar", || pipeline.read("screen").contains("/800 rows, ETA"));
+    // Ctrl-C.
+    terminal.stdin.as_mut().unwrap().write_all(&[3]).unwrap();
+    assert!(terminal.wait().unwrap().success());
 }
