@@ -1,0 +1,7 @@
+//! The conformance suite on each sink. The MySQL and SQL Server sources run it from their own suites.
+
+use rowtide_testkit::conformance;
+use rowtide_testkit::conformance::{PostgresDatabase, SqliteDatabase};
+
+conformance!(postgres_to_postgres, PostgresDatabase, PostgresDatabase);
+conformance!(sqlite_to_postgres, SqliteDatabase, PostgresDatabase);
