@@ -21,4 +21,4 @@ pub use engine::Engine;
 pub use guard::Guarded;
 pub use net::{Net, Rejection};
 pub use plan::{Plan, unalterable};
-pub use record::{Held, Owner, Record};
+pub use record::{Held, Owner, Pending, Record};

@@ -13,9 +13,16 @@ pub struct Record {
     pub columns: Vec<Held>,
     /// The table also holds rows that Rowtide did not write.
     pub merged: bool,
-    /// Where DDL commits by itself: the generation and version that the table has been given, until the progress has
-    /// caught up with them.
-    pub pending: Option<(StreamId, u32)>,
+    pub pending: Option<Pending>,
+}
+
+/// Where DDL commits by itself: what a table has been made ready for, until the progress has caught up with that.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Pending {
+    pub generation: StreamId,
+    pub version: u32,
+    /// Its rows are gone, so only a load can follow.
+    pub emptied: bool,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]

@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use foldhash::HashMap;
 use rowtide_core::{ColumnId, Result, Rows, Sink, StreamSchema, TableName};
-use rowtide_relational::portable::undeclared;
+use rowtide_relational::portable::{stream, undeclared};
 use rowtide_relational::{Claim, Engine, Held, Plan, Policy, Start};
 use tokio_postgres::Client;
 use tokio_postgres::error::SqlState;
@@ -136,10 +136,6 @@ impl Session {
         let table = self.tables.get_mut(&stream(schema)).filter(|table| same_columns(&table.held));
         table.ok_or_else(|| undeclared(schema))
     }
-}
-
-fn stream(schema: &StreamSchema) -> (String, TableName) {
-    (schema.source.clone(), schema.table.clone())
 }
 
 async fn side<'a>(side: &'a mut Option<Client>, sink: &PostgresSink) -> Result<&'a Client> {

@@ -107,6 +107,11 @@ pub async fn check(
     findings
 }
 
+/// What a session knows a stream's table by, whatever its generation.
+pub fn stream(schema: &StreamSchema) -> (String, TableName) {
+    (schema.source.clone(), schema.table.clone())
+}
+
 pub fn undeclared(schema: &StreamSchema) -> Error {
     Error::failed(format!("rows of {} came before their schema", schema.name()))
 }
