@@ -56,6 +56,30 @@ impl ColumnBuilder {
         }
     }
 
+    /// Appends a value of a fixed-width type as Arrow holds it: an integer, an unscaled decimal, a count of days or
+    /// microseconds, or the bits of a float. The caller sees to it that it fits.
+    #[inline]
+    pub fn push_fixed(&mut self, value: i128) {
+        match &mut self.values {
+            Values::Bits(values) => values.append(value != 0),
+            Values::Two(values) => values.push(value as i16),
+            Values::Four(values) => values.push(value as i32),
+            Values::Eight(values) => values.push(value as i64),
+            Values::Sixteen(values) => values.push(value),
+            Values::Variable { .. } => panic!("{:?} has no fixed width", self.value_type),
+        }
+        self.nulls.append_non_null();
+    }
+
+    /// As [`Self::push`], except that a value of type `Bytes` is given as it is.
+    #[inline]
+    pub fn push_bytes(&mut self, value: &[u8]) {
+        let Values::Variable { ends, bytes } = &mut self.values else { return self.push(Some(value)) };
+        bytes.extend_from_slice(value);
+        ends.push(bytes.len() as i32);
+        self.nulls.append_non_null();
+    }
+
     pub fn push_null(&mut self) {
         match &mut self.values {
             Values::Bits(values) => values.append(false),

@@ -42,6 +42,8 @@ pub struct TableChanges {
     pub before: Option<Before>,
     /// In row order.
     pub omitted: Vec<Omitted>,
+    /// The rows of which only the key can be trusted, in order. They are read from the table.
+    pub unread: Vec<usize>,
 }
 
 /// A value that the log left out because it did not change. For an insert it is that of the row deleted just before.
@@ -113,18 +115,24 @@ pub struct TableBuilder {
     /// Made at the first old row, and padded only when the next one comes.
     before: Option<(BooleanBufferBuilder, Vec<ColumnBuilder>)>,
     omitted: Vec<Omitted>,
+    unread: Vec<usize>,
 }
 
 impl TableBuilder {
     fn new(table: &Table) -> Self {
         let (id, name, values) = (table.id, table.name.to_string(), builders(table));
-        Self { id, name, operations: Vec::new(), values, before: None, omitted: Vec::new() }
+        Self { id, name, operations: Vec::new(), values, before: None, omitted: Vec::new(), unread: Vec::new() }
     }
 
     /// Stands in for the value of one column of the current row.
     pub fn omit(&mut self, column: usize) {
         self.values[column].push_null();
         self.omitted.push(Omitted { row: self.operations.len() - 1, column });
+    }
+
+    /// Says that the log does not give the current row's values. Each column still needs one.
+    pub fn mark_unread(&mut self) {
+        self.unread.push(self.operations.len() - 1);
     }
 
     /// Starts the old row of the current row. The caller then gives each column one value.
@@ -144,7 +152,14 @@ impl TableBuilder {
             finish(columns).map(|values| Before { present: present.finish(), values })
         });
         let (values, before) = (finish(self.values)?, before.transpose()?);
-        Ok(TableChanges { table: self.id, operations: self.operations, values, before, omitted: self.omitted })
+        Ok(TableChanges {
+            table: self.id,
+            operations: self.operations,
+            values,
+            before,
+            omitted: self.omitted,
+            unread: self.unread,
+        })
     }
 }
 

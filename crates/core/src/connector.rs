@@ -11,7 +11,7 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 
-use crate::{Changes, Error, Result, Rows, StreamSchema, Table, TableId, TableName, Transaction};
+use crate::{Cascade, Changes, Error, Result, Rows, StreamSchema, Table, TableId, TableName, Transaction};
 
 /// Who a connector works for. Everything that it creates on a server carries both names.
 #[derive(Clone, Debug)]
@@ -117,6 +117,7 @@ pub enum Event {
         reason: String,
     },
     Changes(Changes),
+    Cascade(Cascade),
     Truncate {
         table: TableId,
         transaction: Transaction,

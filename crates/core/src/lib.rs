@@ -1,6 +1,7 @@
 //! The changelog model and the connector traits. This crate knows no database and no disk.
 
 mod builder;
+mod cascade;
 mod changes;
 mod connector;
 mod error;
@@ -12,6 +13,7 @@ mod size;
 pub mod text;
 
 pub use builder::ColumnBuilder;
+pub use cascade::{Action, Cascade, Reference};
 pub use changes::{Changes, ChangesBuilder, Omitted, Run, TableBuilder, TableChanges, Transaction};
 pub use connector::{
     Chunk, Contents, Discovered, Event, Fence, Finding, Identity, Key, Position, Resume, Scan, Severity, Sink,

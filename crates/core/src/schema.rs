@@ -122,7 +122,8 @@ pub struct Table {
     /// of its scan share one snapshot.
     pub key: Vec<ColumnId>,
     pub types: Vec<TypeDefinition>,
-    /// Whether the log may leave an untouched large value out of an update.
+    /// Whether the log may leave an untouched large value out of an update. A log that omits values without this may
+    /// omit any, so the runner then indexes whole rows.
     pub omits_large_values: bool,
     /// The connector's own notes, stored for it and handed back when it resumes.
     pub detail: String,

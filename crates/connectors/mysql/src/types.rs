@@ -11,7 +11,7 @@
 //! A zero or impossible date widens its column. Its text follows [`rowtide_core::text`], so a fraction has no trailing
 //! zeros and the zero `timestamp` is `0000-00-00 00:00:00+00`.
 
-use rowtide_core::ValueType;
+use rowtide_core::{ColumnBuilder, ValueType, text};
 
 /// A type as `information_schema.columns.column_type` spells it, taken apart.
 #[derive(Clone, Copy, Debug)]
@@ -128,6 +128,18 @@ impl<'a> SqlType<'a> {
         }
     }
 
+    /// What to select so that the text protocol gives the exact value of a quoted column, for [`Family::push`].
+    pub fn select(self, column: &str) -> String {
+        match self.family() {
+            // A float is printed with six digits, and `double(m,d)` with `d` places.
+            Some(Family::Float | Family::Double) => format!("{column} * 1e0"),
+            Some(Family::Bit) => format!("{column} + 0"),
+            // This drops the padding of `zerofill`.
+            Some(Family::Integer(_) | Family::Decimal) if self.is_unsigned => format!("{column} + 0"),
+            _ => column.into(),
+        }
+    }
+
     /// The members of an `enum` or a `set`, in order.
     pub fn labels(self) -> Vec<String> {
         let (mut labels, mut letters) = (Vec::new(), self.arguments.chars().peekable());
@@ -148,5 +160,31 @@ impl<'a> SqlType<'a> {
             labels.push(label);
         }
         labels
+    }
+}
+
+impl Family {
+    /// Appends what a query gave for [`SqlType::select`], with any text in UTF-8. The column is of the type's value type.
+    #[inline]
+    pub fn push(self, value: &[u8], column: &mut ColumnBuilder) {
+        match self {
+            Self::Float => match str::from_utf8(value).ok().and_then(|text| text.parse::<f64>().ok()) {
+                Some(widened) => column.push_fixed((widened as f32).to_bits().into()),
+                None => column.push(Some(value)),
+            },
+            Self::DateTime | Self::Timestamp => match text::parse_timestamp(value, false) {
+                Some(micros) => column.push_fixed(micros.into()),
+                None => self.push_odd_moment(value, column),
+            },
+            _ => column.push_bytes(value),
+        }
+    }
+
+    /// Appends a `datetime` or `timestamp` that is on no calendar, given as the server prints it.
+    #[cold]
+    pub fn push_odd_moment(self, value: &[u8], column: &mut ColumnBuilder) {
+        let text = String::from_utf8_lossy(value);
+        let text = if text.contains('.') { text.trim_end_matches('0').trim_end_matches('.') } else { &text };
+        column.push(Some(format!("{text}{}", if self == Self::Timestamp { "+00" } else { "" }).as_bytes()));
     }
 }

@@ -15,7 +15,8 @@ use arrow::datatypes::{
 };
 pub use decimal::{parse_decimal, parse_integer, write_decimal};
 pub use time::{
-    MICROS_PER_DAY, civil_from_days, parse_date, parse_time, parse_timestamp, write_date, write_time, write_timestamp,
+    MICROS_PER_DAY, civil_from_days, days_from_civil, parse_date, parse_time, parse_timestamp, write_date, write_time,
+    write_timestamp,
 };
 
 /// An array of a stored type, resolved once so that each value is cheap to reach.

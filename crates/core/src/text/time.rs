@@ -106,7 +106,12 @@ pub fn civil_from_days(days: i64) -> (i64, i64, i64) {
 fn parse_days(text: &[u8], before_christ: bool) -> Option<i64> {
     let [ref year @ .., b'-', m1, m2, b'-', d1, d2] = *text else { return None };
     let year = parse_integer(year).filter(|value| year.len() >= 4 && (1..10_000_000).contains(value))?;
-    let (year, month, day) = (if before_christ { 1 - year } else { year }, pair(m1, m2)?, pair(d1, d2)?);
+    days_from_civil(if before_christ { 1 - year } else { year }, pair(m1, m2)?, pair(d1, d2)?)
+}
+
+/// The inverse of [`civil_from_days`]. `None` if there is no such day.
+#[inline]
+pub fn days_from_civil(year: i64, month: i64, day: i64) -> Option<i64> {
     let longest = match month {
         2 => 28 + i64::from(year % 4 == 0 && (year % 100 != 0 || year % 400 == 0)),
         4 | 6 | 9 | 11 => 30,

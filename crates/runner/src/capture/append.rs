@@ -22,6 +22,7 @@ struct Incoming {
     rows: Rows,
     /// By the stream's column indexes.
     omitted: Vec<Omitted>,
+    unread: Vec<usize>,
     /// The key before a rule hashed it.
     source_key: Option<Vec<ArrayRef>>,
     needs_fill: bool,
@@ -49,7 +50,7 @@ impl Capture {
         if rows.is_empty() {
             return Ok(());
         }
-        let mut incoming = self.incoming(rows, Vec::new(), None)?;
+        let mut incoming = self.incoming(rows, Vec::new(), Vec::new(), None)?;
         let count = incoming.rows.len();
         incoming.rows.offsets = (self.writer.reserve(count, floor).0..).take(count).collect::<Vec<_>>().into();
         self.complete(&mut [Some(incoming)], &[Run { table: 0, transaction: 0, rows: count }])
@@ -74,7 +75,11 @@ impl Capture {
 
     fn admit(&mut self, changes: TableChanges) -> Result<Option<Incoming>> {
         let Some(id) = self.routes.get(&changes.table) else { return Ok(None) };
-        let stream = self.writer.stream(*id);
+        let id = *id;
+        if !changes.unread.is_empty() && self.writer.stream(id).schema().has_hidden_key() {
+            self.rescan(id, "it has no key, and the log did not give a whole row");
+        }
+        let stream = self.writer.stream(id);
         let before = changes.before.filter(|_| !stream.schema().has_hidden_key());
         let rows = Rows {
             schema: stream.schema().clone(),
@@ -91,21 +96,28 @@ impl Capture {
         });
         let source_key = || stream.table.key_indexes().into_iter().map(|index| changes.values[index].clone()).collect();
         let (omitted, source_key) = (omitted.collect(), shape::hides_key(stream).then(source_key));
-        self.incoming(rows.widened_to_fit(), omitted, source_key).map(Some)
+        self.incoming(rows.widened_to_fit(), omitted, changes.unread, source_key).map(Some)
     }
 
     /// Widens the stream if it must, which has to come before the rows get their offsets.
-    fn incoming(&mut self, rows: Rows, omitted: Vec<Omitted>, source_key: Option<Vec<ArrayRef>>) -> Result<Incoming> {
+    fn incoming(
+        &mut self,
+        rows: Rows,
+        omitted: Vec<Omitted>,
+        unread: Vec<usize>,
+        source_key: Option<Vec<ArrayRef>>,
+    ) -> Result<Incoming> {
         let rows = self.writer.fit(rows)?;
         let stream = self.writer.stream(rows.schema.stream).clone();
         let needs_fill = !stream.schema().has_hidden_key()
             && (stream.indexed
                 || !omitted.is_empty()
+                || !unread.is_empty()
                 || (stream.table.omits_large_values && Fill::has_wide_row(&rows)));
         if needs_fill {
             self.open_fill(stream.id())?;
         }
-        Ok(Incoming { rows, omitted, source_key, needs_fill, start: 0, end: 0, incomplete: Vec::new() })
+        Ok(Incoming { rows, omitted, unread, source_key, needs_fill, start: 0, end: 0, incomplete: Vec::new() })
     }
 
     /// Gives each row its offset and its transaction's details.
@@ -164,7 +176,8 @@ impl Capture {
             .as_ref()
             .map(|arrays| Rows::key_at(&arrays.iter().map(|array| Cells::new(array)).collect::<Vec<_>>(), row));
         let fill = self.live.get_mut(&id).and_then(|live| live.fill.as_mut()).expect("it was opened");
-        match fill.step(&mut self.writer, &batch.rows, row, omitted_at(&batch.omitted, row), source_key)? {
+        let omitted = batch.unread.binary_search(&row).is_err().then(|| omitted_at(&batch.omitted, row));
+        match fill.step(&mut self.writer, &batch.rows, row, omitted, source_key)? {
             Outcome::Whole => Ok(0),
             Outcome::Filled(base) => {
                 let bytes = base.size();
@@ -173,12 +186,16 @@ impl Capture {
             }
             Outcome::Dropped => {
                 batch.incomplete.push((row, None));
-                self.untended = true;
-                if fill.queued() > MOST_QUEUED_KEYS {
-                    self.rescan(id, "many rows changed whose large values were not at hand");
-                }
+                self.note_queued(id);
                 Ok(0)
             }
+        }
+    }
+
+    pub(super) fn note_queued(&mut self, id: StreamId) {
+        self.untended = true;
+        if self.fill(id).is_some_and(|fill| fill.queued() > MOST_QUEUED_KEYS) {
+            self.rescan(id, "many rows changed whose values were not at hand");
         }
     }
 
@@ -222,12 +239,22 @@ impl Capture {
 
     pub(super) fn open_fill(&mut self, id: StreamId) -> Result<&mut Fill> {
         if self.fill(id).is_none() {
+            let is_first = !self.writer.stream(id).indexed;
             let (index, missed) = self.open_index(id)?;
-            let mut fill = Fill::new(&self.writer, id, index);
+            let mut fill = Fill::new(&self.writer, id, index)?;
+            if is_first && fill.is_whole() {
+                self.stored_rows(id)?.try_for_each(|rows| fill.replay(&rows?))?;
+            }
             missed.into_iter().try_for_each(|rows| fill.replay(&rows?))?;
             self.live.entry(id).or_default().fill = Some(fill);
         }
         Ok(self.fill(id).expect("it was opened"))
+    }
+
+    /// The stream's view, with the open transaction's changes.
+    pub(super) fn stored_rows(&self, id: StreamId) -> Result<impl Iterator<Item = Result<Rows>> + use<>> {
+        let (head, schema) = (self.writer.uncommitted(), self.writer.stream(id).schema());
+        Ok(View::resolve(&head, schema, head.offset())?.rows(schema))
     }
 
     pub(super) fn open_copies(&mut self, id: StreamId) -> Result<&mut Copies> {
@@ -277,8 +304,8 @@ impl Incoming {
                 patches[omitted.column].extend(value.map(|value| (row - start, value)));
             }
         }
-        for (array, patches) in ready.values.iter_mut().zip(patches).filter(|(_, patches)| !patches.is_empty()) {
-            *array = fill::patch(array, patches.into_iter())?;
+        for (index, patches) in patches.into_iter().enumerate().filter(|(_, patches)| !patches.is_empty()) {
+            ready.values[index] = fill::patch(&ready.schema.columns[index], &ready.values[index], patches)?;
         }
         Ok((ready, kept.into()))
     }

@@ -1,25 +1,31 @@
-//! Completes rows from which the source's log left out a large, unchanged value.
+//! Completes rows from which the source's log left out an unchanged value.
 //!
-//! The value comes from the keyed index, which mirrors the stream's wide rows. If it is not there, the change is not
-//! appended: its key is queued, and the row is read from the source. While a key is queued its indexed row is stale
-//! and is not used.
+//! The value comes from the keyed index. That mirrors the stream's wide rows or, where any value may be left out, all
+//! of them. If it is not there, the change is not appended: its key is queued, and the row is read from the source.
+//! While a key is queued its indexed row is stale and is not used.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
-use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, BinaryBuilder, StringArray};
+use arrow::array::{Array, ArrayRef};
 use arrow::buffer::BooleanBuffer;
-use arrow::datatypes::DataType;
 use rowtide_core::text::{Cells, Values};
-use rowtide_core::{ColumnId, Key, Offset, Omitted, Operation, Result, Rows, Snapshot, StreamId};
+use rowtide_core::{
+    Column, ColumnBuilder, ColumnId, Key, Offset, Omitted, Operation, Result, Rows, Snapshot, StreamId,
+};
 use rowtide_store::{IndexedRow, StreamIndex, Writer};
+
+use super::lookups::Lookups;
 
 /// Postgres moves values out of rows above about 2,000 bytes. Their text can be shorter than that.
 const WIDE_ROW_BYTES: usize = 1000;
 
 pub struct Fill {
     stream: StreamId,
-    index: StreamIndex,
+    pub index: StreamIndex,
+    /// Whether the index holds every value of every row.
+    is_whole: bool,
+    pub lookups: Lookups,
     queue: HashMap<Key, Queued>,
     last_ticket: u64,
     /// What the row just deleted held, for the insert of a key change.
@@ -58,9 +64,15 @@ pub enum Outcome {
 }
 
 impl Fill {
-    pub fn new(writer: &Writer, stream: StreamId, index: StreamIndex) -> Self {
+    pub fn new(writer: &Writer, stream: StreamId, index: StreamIndex) -> Result<Self> {
         let queue = writer.queued(stream).into_iter().map(|key| (key, Queued::default())).collect();
-        Self { stream, index, queue, last_ticket: 0, deleted: None }
+        let table = &writer.stream(stream).table;
+        let (is_whole, lookups) = (!table.omits_large_values, Lookups::load(&index, table.key.len())?);
+        Ok(Self { stream, index, is_whole, lookups, queue, last_ticket: 0, deleted: None })
+    }
+
+    pub fn is_whole(&self) -> bool {
+        self.is_whole
     }
 
     pub fn has_wide_row(rows: &Rows) -> bool {
@@ -80,16 +92,20 @@ impl Fill {
         self.queue.len()
     }
 
-    /// Takes in one change, in log order. `source_key` is given if a rule hashes the key.
+    /// Takes in one change, in log order. `omitted` is `None` for an unread row, and `source_key` is given if a rule hashes the key.
     pub fn step(
         &mut self,
         writer: &mut Writer,
         rows: &Rows,
         row: usize,
-        omitted: &[Omitted],
+        omitted: Option<&[Omitted]>,
         source_key: Option<Key>,
     ) -> Result<Outcome> {
         let (key, operation) = (Rows::key_at(&rows.key_cells(), row), rows.operation(row));
+        let Some(omitted) = omitted else {
+            self.enqueue(writer, key, source_key, Some(rows.transactions.value(row)), Vec::new());
+            return Ok(Outcome::Dropped);
+        };
         let missing: Vec<ColumnId> = omitted.iter().map(|omitted| rows.schema.columns[omitted.column].id).collect();
         let base = match operation {
             Operation::Delete => {
@@ -99,14 +115,15 @@ impl Fill {
             _ if missing.is_empty() => None,
             Operation::Insert => self.deleted.take(),
             _ => match self.queue.get(&key) {
+                Some(_) if self.lookups.has_noted() => None,
                 Some(queued) => queued.base.clone().filter(|_| missing.iter().all(|id| queued.missing.contains(id))),
                 None => self.indexed(writer, &key)?,
             },
         };
-        // A value that was left out is never null.
-        let base = base.filter(|base| missing.iter().all(|id| base.value(*id).is_some()));
+        // A large value is never null.
+        let base = base.filter(|base| self.is_whole || missing.iter().all(|id| base.value(*id).is_some()));
         if base.is_none() && !missing.is_empty() {
-            self.enqueue(writer, key, source_key, rows.transactions.value(row), missing);
+            self.enqueue(writer, key, source_key, Some(rows.transactions.value(row)), missing);
             return Ok(Outcome::Dropped);
         }
         let was_queued = self.queue.remove(&key).is_some();
@@ -135,7 +152,12 @@ impl Fill {
         })
     }
 
+    pub fn is_queued(&self, key: &Key) -> bool {
+        self.queue.contains_key(key)
+    }
+
     pub fn clear_queue(&mut self, writer: &mut Writer) {
+        self.lookups.forget_noted();
         self.queue.drain().for_each(|(key, _)| writer.set_queued(self.stream, key, false));
     }
 
@@ -157,9 +179,12 @@ impl Fill {
         for Wanted { key, ticket, .. } in wanted {
             let Some(queued) = self.queue.get_mut(&key).filter(|queued| queued.ticket == ticket) else { continue };
             match (found.get(&key), saw(&queued.last)) {
+                (Some(row), _) if self.lookups.may_be_stale(rows, *row, Some(snapshot)) => {}
                 (Some(row), true) => current[*row] = true,
                 (None, true) => absent.push(key),
-                (Some(row), false) if saw(&queued.first) => queued.base = Some(indexed_row(rows, *row, None)),
+                (Some(row), false) if saw(&queued.first) => {
+                    queued.base = Some(indexed_row(rows, *row, None, self.is_whole))
+                }
                 _ => {}
             }
         }
@@ -174,21 +199,22 @@ impl Fill {
         Ok(self.index.get(key)?.filter(is_trusted))
     }
 
-    fn enqueue(
+    /// `missing` are the columns that the change is known to have left as they were.
+    pub fn enqueue(
         &mut self,
         writer: &mut Writer,
         key: Key,
         source_key: Option<Key>,
-        transaction: &str,
+        transaction: Option<&str>,
         missing: Vec<ColumnId>,
     ) {
         if writer.stream(self.stream).scan.as_ref().is_some_and(|scan| scan.reason.is_some() && scan.since.is_none()) {
             return; // A reconcile that has yet to start will read the row.
         }
-        let transaction = Some(transaction.to_string());
+        let transaction = transaction.map(str::to_string);
         match self.queue.get_mut(&key) {
-            Some(queued) if queued.last.is_some() => queued.missing.retain(|id| missing.contains(id)),
-            Some(queued) => (queued.first, queued.missing) = (transaction.clone(), missing),
+            Some(queued) if !queued.missing.is_empty() => queued.missing.retain(|id| missing.contains(id)),
+            Some(queued) => (queued.first, queued.missing, queued.base) = (transaction.clone(), missing, None),
             None => {
                 self.last_ticket += 1;
                 let queued = Queued {
@@ -209,8 +235,14 @@ impl Fill {
     fn record(&mut self, key: &Key, rows: &Rows, row: usize, base: Base, was_wide: bool) -> Result<()> {
         let width = || rows.values.iter().filter_map(|array| bytes(array, row)).map(<[u8]>::len).sum::<usize>();
         let is_delete = rows.operation(row) == Operation::Delete;
-        if (!is_delete && (was_wide || base.is_some() || width() >= WIDE_ROW_BYTES)) || self.index.contains(key)? {
-            self.index.set(key, (!is_delete).then(|| indexed_row(rows, row, base)))?;
+        if self.is_whole {
+            let now = (!is_delete).then(|| indexed_row(rows, row, base, true));
+            self.lookups.update(&mut self.index, key, now.as_ref())?;
+            self.index.set(key, now)?;
+        } else if (!is_delete && (was_wide || base.is_some() || width() >= WIDE_ROW_BYTES))
+            || self.index.contains(key)?
+        {
+            self.index.set(key, (!is_delete).then(|| indexed_row(rows, row, base, false)))?;
         }
         Ok(())
     }
@@ -219,15 +251,22 @@ impl Fill {
 /// A row to take values from, and the columns to take.
 type Base<'a> = Option<(&'a IndexedRow, &'a [ColumnId])>;
 
-fn indexed_row(rows: &Rows, row: usize, base: Base) -> IndexedRow {
+pub fn indexed_row(rows: &Rows, row: usize, base: Base, is_whole: bool) -> IndexedRow {
     let values = rows.schema.columns.iter().zip(&rows.values).filter_map(|(column, array)| match base {
-        Some((base, missing)) if missing.contains(&column.id) => Some((column.id, base.value(column.id)?)),
-        _ => Some((column.id, bytes(array, row)?)),
+        Some((base, missing)) if missing.contains(&column.id) => Some((column.id, base.value(column.id)?.into())),
+        _ if is_whole => Some((column.id, indexed_value(array, row)?)),
+        _ => Some((column.id, bytes(array, row)?.into())),
     });
-    IndexedRow::new(Offset(rows.offsets.value(row)), values)
+    let values: Vec<(ColumnId, Cow<[u8]>)> = values.collect();
+    IndexedRow::new(Offset(rows.offsets.value(row)), values.iter().map(|(id, value)| (*id, &value[..])))
 }
 
-/// A value of the kind that can be left out.
+/// A value as the index holds it, which is what [`ColumnBuilder::push_bytes`] takes.
+pub fn indexed_value(array: &ArrayRef, row: usize) -> Option<Cow<'_, [u8]>> {
+    bytes(array, row).map(Cow::from).or_else(|| Some(Cells::new(array).text(row)?.into_bytes().into()))
+}
+
+/// A value of the kind that can be large.
 fn bytes(array: &ArrayRef, row: usize) -> Option<&[u8]> {
     match Cells::new(array).values {
         _ if array.is_null(row) => None,
@@ -238,16 +277,14 @@ fn bytes(array: &ArrayRef, row: usize) -> Option<&[u8]> {
 }
 
 /// Puts values into one column. `patches` are in row order.
-pub fn patch<'a>(array: &ArrayRef, patches: impl Iterator<Item = (usize, &'a [u8])>) -> Result<ArrayRef> {
-    let (mut patches, mut values) = (patches.peekable(), BinaryBuilder::new());
+pub fn patch(column: &Column, array: &ArrayRef, patches: Vec<(usize, &[u8])>) -> Result<ArrayRef> {
+    let (mut patches, mut values) = (patches.into_iter().peekable(), ColumnBuilder::new(column.stored_type()));
     for row in 0..array.len() {
-        match patches.next_if(|(at, _)| *at == row) {
-            Some((_, value)) => values.append_value(value),
-            None => values.append_option(bytes(array, row)),
+        let patch = patches.next_if(|(at, _)| *at == row).map(|(_, value)| value.into());
+        match patch.or_else(|| indexed_value(array, row)) {
+            Some(value) => values.push_bytes(&value),
+            None => values.push_null(),
         }
     }
-    Ok(match array.data_type() {
-        DataType::Utf8 => Arc::new(StringArray::try_from_binary(values.finish())?),
-        _ => Arc::new(values.finish()),
-    })
+    values.finish()
 }

@@ -7,9 +7,11 @@
 //! The loop is the log's only writer. Scans run beside it and reach the log through a [`Remote`].
 
 mod append;
+mod cascade;
 mod copies;
 mod fill;
 mod jobs;
+mod lookups;
 mod remote;
 mod scans;
 mod shape;
@@ -142,6 +144,7 @@ impl SourceTask {
                     capture.routes.get(&table).copied().into_iter().for_each(|id| capture.rescan(id, &reason));
                 }
                 Event::Changes(changes) => rows += capture.append_changes(changes)?,
+                Event::Cascade(cascade) => capture.cascade(cascade)?,
                 Event::Truncate { table, transaction } => capture.truncate(table, &transaction)?,
                 Event::Commit(position) => {
                     capture.writer.set_position(Some(position));

@@ -112,7 +112,9 @@ impl Capture {
         } else {
             self.live.entry(id).or_default().recent = scan.reason.is_none().then(|| Recent::new(true));
         }
-        if scan.since.is_none() {
+        // What a reconcile has read so far may be older than a cascade that an earlier session noted.
+        let may_cascade = stream.indexed && !stream.table.omits_large_values;
+        if scan.since.is_none() || (scan.reason.is_some() && may_cascade) {
             self.scan_mut(id).since = Some(offset);
         }
         Ok(Some(self.writer.stream(id).clone()))
@@ -148,6 +150,8 @@ impl Capture {
         if self.log.head().count(id).queued > 0 {
             kept = &kept & &self.open_fill(id)?.not_queued(&rows);
         }
+        let rows = rows.filter(&kept)?;
+        let kept = self.queue_overtaken(&rows);
         // A scan has each key once, so its own rows need not be noted.
         let recent = self.live.entry(id).or_default().recent.take();
         self.append_rows(rows.filter(&kept)?, 0)?;

@@ -1,0 +1,39 @@
+//! Foreign key actions that a source's log leaves out.
+
+use std::sync::Arc;
+
+use arrow::array::ArrayRef;
+
+use crate::{ColumnId, TableId, Transaction};
+
+/// Referenced values were deleted or changed. The runner works out what that did to the rows that referred to them,
+/// and to the rows that referred to those.
+#[derive(Debug)]
+pub struct Cascade {
+    /// All the foreign keys of captured tables that have an action.
+    pub references: Arc<[Reference]>,
+    /// Which of them this is about.
+    pub reference: usize,
+    /// An array for each referenced column. Empty if the values are not known.
+    pub old: Vec<ArrayRef>,
+    /// What each row of `old` became. `None` if they were deleted.
+    pub new: Option<Vec<ArrayRef>>,
+    pub transaction: Transaction,
+}
+
+#[derive(Clone, Debug)]
+pub struct Reference {
+    pub child: TableId,
+    /// Empty if the effect on the child cannot be worked out from its rows, so that it must be reconciled.
+    pub columns: Vec<ColumnId>,
+    /// The parent and its columns, if it is captured.
+    pub parent: Option<(TableId, Vec<ColumnId>)>,
+    pub on_delete: Option<Action>,
+    pub on_update: Option<Action>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub enum Action {
+    Cascade,
+    SetNull,
+}
