@@ -9,7 +9,7 @@ use arrow::array::BooleanBufferBuilder;
 use arrow::buffer::BooleanBuffer;
 use rowtide_core::{Error, Offset, Result, Rows, StreamSchema};
 
-use crate::archive::{OpenPart, RowReader};
+use crate::archive::{OpenPart, RowReader, flatten};
 use crate::winners::Winners;
 use crate::{Detail, Head};
 
@@ -83,7 +83,7 @@ impl View {
         let changes = (share.index + 1 == share.of).then(|| {
             pick(self.head.changes_with(schema, self.changes.start, self.changes.end, detail), self.winners.clone())
         });
-        table.into_iter().flatten().chain(changes.into_iter().flatten())
+        [table.map(|rows| flatten(Ok(rows))), changes.map(|rows| flatten(Ok(rows)))].into_iter().flatten().flatten()
     }
 }
 

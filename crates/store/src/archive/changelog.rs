@@ -60,7 +60,7 @@ impl RowReader {
     pub fn rows(
         self,
         groups: Range<usize>,
-        mut keep: impl FnMut(&RecordBatch) -> BooleanBuffer + Send,
+        mut keep: impl FnMut(&RecordBatch) -> BooleanBuffer + Send + 'static,
     ) -> impl Iterator<Item = Result<Rows>> + Send {
         let batches = self.part.batches(groups, Some(self.leaves)).map(move |batch| {
             let batch = batch?;

@@ -22,6 +22,8 @@ pub const GROUPS: &str = "rowtide.groups";
 pub const BATCH_ROWS: usize = if cfg!(test) { 16 } else { 8192 };
 const BATCH_BYTES: usize = 2 << 20;
 
+pub type Items<T> = Box<dyn Iterator<Item = Result<T>> + Send>;
+
 #[derive(Serialize, Deserialize)]
 pub struct Group {
     pub last: Offset,
@@ -112,13 +114,12 @@ pub fn offsets(batch: &RecordBatch) -> &[i64] {
     batch[meta::TIMESTAMP].as_primitive::<Int64Type>().values()
 }
 
-/// The items, or only the error that kept them from being read.
-pub fn flatten<T>(items: Result<impl Iterator<Item = Result<T>>>) -> impl Iterator<Item = Result<T>> {
-    let (items, error) = match items {
-        Ok(items) => (Some(items), None),
-        Err(error) => (None, Some(Err(error))),
-    };
-    error.into_iter().chain(items.into_iter().flatten())
+/// The items, or only the error that kept them from being read. Unboxed, nested readers would fill a thread's stack.
+pub fn flatten<T: Send + 'static>(items: Result<impl Iterator<Item = Result<T>> + Send + 'static>) -> Items<T> {
+    match items {
+        Ok(items) => Box::new(items),
+        Err(error) => Box::new(std::iter::once(Err(error))),
+    }
 }
 
 fn damaged(archive: &Archive, path: &str) -> Error {

@@ -2,9 +2,8 @@
 
 use rowtide_core::{Error, Offset, Result, Rows, StreamId};
 
+use super::read::Items;
 use crate::{Detail, Entry, Head, Moment};
-
-type Items<T> = Box<dyn Iterator<Item = Result<T>> + Send>;
 
 pub struct Replay {
     head: Head,
