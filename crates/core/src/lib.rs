@@ -27,5 +27,5 @@ pub use size::ByteSize;
 
 /// This machine's clock, in microseconds since 1970.
 pub fn now_micros() -> i64 {
-    std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_micros() as i64)
+    std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_micros() as i64) + failpoint::skew()
 }
