@@ -5,13 +5,15 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use rowtide_core::{Error, ErrorKind, Result};
+use rowtide_core::{Error, ErrorKind, Result, failpoint};
 use tokio::runtime::Handle;
 use tokio::sync::{oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
 /// A transient fault that lasts this long is no longer expected to pass.
 const PATIENCE: Duration = Duration::from_secs(60);
+/// As much as a main thread has. In a debug build, the nested readers of a sink's repair overflow the default.
+const STACK_BYTES: usize = 8 << 20;
 
 pub trait Task: Send + Sync + 'static {
     fn health(&self) -> &Health;
@@ -34,8 +36,10 @@ impl<T: Task> Supervised<T> {
         let (task, stop, (finished, done)) = (Arc::new(task), CancellationToken::new(), oneshot::channel());
         let supervised = Self { task: task.clone(), stop: stop.clone(), done };
         let runtime = Handle::current();
-        std::thread::spawn(move || {
+        let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(move || {
+            // In this order, the task has let go of the data folder by the time that it is seen to have ended.
             let _finished: oneshot::Sender<()> = finished;
+            let task = task;
             let _context = runtime.enter();
             while !stop.is_cancelled() {
                 let outcome = catch_unwind(AssertUnwindSafe(|| runtime.block_on(task.session(&stop))));
@@ -50,6 +54,7 @@ impl<T: Task> Supervised<T> {
             // Whoever waits for this task would otherwise wait for ever.
             task.health().end();
         });
+        thread.expect("a thread can be started");
         supervised
     }
 
@@ -102,7 +107,7 @@ impl Health {
         let shortest = if error.kind == ErrorKind::Transient { 50 } else { 1000 };
         *trouble = Some(Trouble { error, since, attempts });
         self.changed.send_replace(());
-        Duration::from_millis((shortest << attempts.min(8)).min(5000))
+        failpoint::pause(Duration::from_millis((shortest << attempts.min(8)).min(5000)))
     }
 
     fn end(&self) {
