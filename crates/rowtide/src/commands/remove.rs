@@ -5,6 +5,7 @@ use rowtide_sql::closest;
 use rowtide_store::{Store, Writer};
 use tokio::task::block_in_place;
 
+use super::purge::is_confirmed;
 use super::{Owner, Request};
 use crate::config::Config;
 use crate::console;
@@ -15,9 +16,7 @@ pub async fn ask_and_remove(config: &Config, source: String, yes: bool) -> Resul
     let request = |dry_run| Request::Remove { source: source.clone(), dry_run };
     if !yes {
         console::print(socket::text(config, request(true)).await?)?;
-        console::note("Go on? [y/N]");
-        let answer = std::io::stdin().lines().next().and_then(Result::ok).unwrap_or_default();
-        if !matches!(answer.trim().to_lowercase().as_str(), "y" | "yes") {
+        if !is_confirmed() {
             return Err(Error::failed("nothing was removed").cure("answer y, or pass --yes"));
         }
     }

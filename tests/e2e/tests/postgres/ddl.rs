@@ -71,12 +71,26 @@ fn a_dropped_table_keeps_its_rows() {
 }
 
 #[test]
-fn a_vacuum_full_adds_nothing_to_the_changelog() {
-    let shop = Shop::new(ITEMS);
+fn ddl_that_changes_no_row_is_followed_without_reading_the_table() {
+    let shop = Shop::new(
+        "CREATE TYPE mood AS ENUM ('sad');
+         CREATE TABLE t (id int PRIMARY KEY, name text, m mood) PARTITION BY LIST (id);
+         CREATE TABLE first PARTITION OF t FOR VALUES IN (1); INSERT INTO t VALUES (1, 'one', 'sad')",
+    );
     let pipeline = shop.followed();
-    shop.sql("VACUUM FULL items; CREATE INDEX ON items (name); CLUSTER items USING items_pkey");
+    for ddl in [
+        "VACUUM FULL t; CREATE INDEX ON t (name)",
+        "ALTER TABLE t ADD plain int",
+        "ALTER TABLE t RENAME name TO title",
+        "ALTER TABLE t DROP plain",
+        "ALTER TYPE mood ADD VALUE 'glad'",
+        "CREATE TABLE second PARTITION OF t FOR VALUES IN (2); INSERT INTO t VALUES (2, 'two', 'glad')",
+    ] {
+        shop.sql(&format!("{ddl}; UPDATE t SET m = m WHERE id = 1"));
+        pipeline.catch_up().never_says("because");
+    }
     pipeline.assert_converges();
-    assert_eq!(pipeline.stream("shop.public.items")["changes"], 5);
+    assert_eq!(pipeline.stream("shop.public.t")["changes"], 8);
 }
 
 #[test]
