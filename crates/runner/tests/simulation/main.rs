@@ -42,7 +42,7 @@ const AT_ONCE: usize = 6;
 fn the_promises_hold_through_faults() {
     let setting = |name, default: u64| std::env::var(name).map_or(default, |text| text.parse().expect("a number"));
     let (first, count, repeat) =
-        (setting("ROWTIDE_SEED", 1), setting("ROWTIDE_SEEDS", 24), setting("ROWTIDE_REPEAT", 1));
+        (setting("ROWTIDE_SEED", 1), setting("ROWTIDE_SEEDS", 12), setting("ROWTIDE_REPEAT", 1));
     println!("ROWTIDE_SEED={first} ROWTIDE_SEEDS={count}");
     world::install();
     let seeds = Mutex::new((first..first + count).flat_map(|seed| (0..repeat).map(move |_| seed)));

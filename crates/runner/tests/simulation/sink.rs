@@ -91,7 +91,7 @@ struct Session {
 
 enum Call {
     Declare(Arc<StreamSchema>, bool),
-    Write(Rows),
+    Write(Box<Rows>),
 }
 
 #[async_trait]
@@ -109,7 +109,7 @@ impl Sink for Session {
                 let is_bad = |(_, row): &(Key, Row)| row.contains_key("amount") && row["id"].ends_with(digit);
                 self.is_rejected |= from_rows(rows).iter().any(is_bad);
             }
-            self.pending.push(Call::Write(rows.clone()));
+            self.pending.push(Call::Write(rows.clone().into()));
         }
         if buffers { Ok(()) } else { self.flush().await }
     }

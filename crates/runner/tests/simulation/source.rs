@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use fastrand::Rng;
@@ -97,6 +98,10 @@ impl Source for Session {
         self.world.reach("read")?;
         let mut database = self.world.database.subscribe();
         loop {
+            // Changes and fences pile up meanwhile.
+            if self.rng.u8(..4) == 0 {
+                tokio::time::sleep(Duration::from_millis(self.rng.u64(..12))).await;
+            }
             while let Ok(fence) = self.fences.try_recv() {
                 self.ask(fence);
             }
