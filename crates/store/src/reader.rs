@@ -16,7 +16,7 @@ pub struct Reader {
 pub enum Entry {
     /// At most one batch to a stream, each in the schema version that it was written in.
     Rows(Vec<Rows>),
-    /// The rows so far are whole transactions.
+    /// The rows so far are whole transactions. Commits with no selected rows between them may come as the last alone.
     Commit(Offset),
 }
 

@@ -9,6 +9,7 @@ pub struct Replay {
     head: Head,
     /// Everything up to here has been returned or passed over.
     reached: Offset,
+    has_begun: bool,
     commits: Items<Moment>,
     next_commit: Option<Offset>,
     cursors: Vec<Cursor>,
@@ -30,7 +31,14 @@ impl Replay {
             Some(Cursor { stream: *stream, next, rest: None, batches: None })
         });
         let commits = Box::new(head.archive.clone().commits_after(after));
-        Self { head: head.clone(), reached: after, commits, next_commit: None, cursors: cursors.collect() }
+        Self {
+            head: head.clone(),
+            reached: after,
+            has_begun: false,
+            commits,
+            next_commit: None,
+            cursors: cursors.collect(),
+        }
     }
 
     pub fn reached(&self) -> Offset {
@@ -39,6 +47,11 @@ impl Replay {
 
     /// Must not be called once the archive's last commit has been returned.
     pub fn next(&mut self, selected: impl Fn(StreamId) -> bool) -> Result<Entry> {
+        // A reader that has all its rows, as a sink that was up to date has, must not depend on reaching the archive.
+        if !std::mem::replace(&mut self.has_begun, true) && !self.cursors.iter().any(|cursor| selected(cursor.stream)) {
+            self.reached = self.head.archived().offset;
+            return Ok(Entry::Commit(self.reached));
+        }
         let commit = match self.next_commit {
             Some(commit) => commit,
             None => {

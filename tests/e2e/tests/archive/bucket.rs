@@ -15,10 +15,7 @@ fn section(endpoint: &str, secret: &str) -> String {
 
 #[test]
 fn a_bucket_holds_the_archive_through_outages_purges_and_the_loss_of_the_log() {
-    // The noise makes one file large enough to be sent in pieces.
-    let noise = "CREATE TABLE noise (id int PRIMARY KEY, v bytea); INSERT INTO noise SELECT n,
-        (SELECT string_agg(sha512(int8send(n * 10000 + i)), '') FROM generate_series(1, 1500) i) FROM generate_series(1, 100) n";
-    let (store, shop) = (S3::launch(), Shop::new(&format!("{ITEMS} {PEOPLE} {noise}")));
+    let (store, shop) = (S3::launch(), Shop::new(&format!("{ITEMS} {PEOPLE}")));
     let working = section(&store.endpoint(), S3::SECRET);
     let pipeline = shop.pipeline(&working);
     pipeline.catch_up();
@@ -46,13 +43,15 @@ fn a_bucket_holds_the_archive_through_outages_purges_and_the_loss_of_the_log() {
     pipeline.assert_converges();
     store.download("cdc/eu", &pipeline.path("copy"));
     assert_items_archived(&shop, &pipeline, "copy");
-    fs::remove_dir_all(pipeline.path("copy/shop/changes/public/noise")).unwrap();
     assert_erased(&pipeline, "copy");
 }
 
 #[test]
-fn credentials_come_from_the_standard_variables_and_from_nowhere_else() {
-    let (store, shop) = (S3::launch(), Shop::new(ITEMS));
+fn a_large_file_is_sent_with_credentials_from_the_standard_variables() {
+    // The noise makes one file large enough to be sent in pieces.
+    let noise = "CREATE TABLE noise (id int PRIMARY KEY, v bytea); INSERT INTO noise SELECT n,
+        (SELECT string_agg(sha512(int8send(n * 10000 + i)), '') FROM generate_series(1, 1500) i) FROM generate_series(1, 100) n";
+    let (store, shop) = (S3::launch(), Shop::new(noise));
     let mut product = Product::new(&format!("{}[archive]\nurl = \"s3://{}\"", Shop::section(&shop.url()), S3::BUCKET));
     let mut set = |id: &str, secret: &str| {
         let variables = [
@@ -66,7 +65,8 @@ fn credentials_come_from_the_standard_variables_and_from_nowhere_else() {
     };
     set("", "").says(&["no credentials", "AWS_ACCESS_KEY_ID"]);
     assert_eq!(set(S3::KEY_ID, S3::SECRET).code, Some(0));
-    product.call(&["archive"], 0).says(&["s3://lake/shop/tables/public/items.parquet"]);
-    shop.assert_viewed(&product);
+    product.call(&["archive"], 0).says(&["s3://lake/shop/tables/public/noise.parquet"]);
+    let digest = product.query("SELECT max(md5(v)) AS digest FROM shop.public.noise");
+    assert_eq!(digest[0]["digest"], shop.sql("SELECT max(md5(v) COLLATE \"C\") FROM noise")[0]);
     assert_eq!(files_with(&product, "data", S3::SECRET), [""; 0]);
 }
