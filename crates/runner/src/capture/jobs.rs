@@ -18,13 +18,15 @@ use super::scans::Scanned;
 use super::{Capture, Gauges, Remote, SourceTask, Wait, shape};
 use crate::pace::Pace;
 use crate::supervise::Health;
-use crate::verify::SpoolsInUse;
+use crate::verify::{SpoolClaim, SpoolsInUse};
 use crate::{Progress, SourcePlan};
 
 const SCAN_CONNECTIONS: usize = 2;
 /// Enough for the source to read the next chunk while the last is being stored.
 const CHUNKS_IN_FLIGHT: usize = 2;
 const KEYS_PER_FETCH: usize = 2000;
+/// Before trying again where nothing has failed.
+const PAUSE: Duration = Duration::from_millis(20);
 
 /// What one session's jobs share.
 pub struct Context {
@@ -118,7 +120,7 @@ impl Worker {
             });
             let outcome = attempt.join_next().await.expect("it was spawned");
             let pause = match outcome.unwrap_or_else(|_| Err(Error::failed("an internal error ended the scan"))) {
-                Ok(()) => Duration::from_millis(20),
+                Ok(()) => PAUSE,
                 Err(error) => health.fail(error),
             };
             if let Some(fault) = health.lasting_fault() {
@@ -172,6 +174,13 @@ impl Worker {
 
     async fn reconcile(&self, stream: &Stream, since: Offset, mut reading: Reading<'_>, health: &Health) -> Result<()> {
         let dir = self.context.spools.join(spool_name((self.id, since)));
+        // A cancelled job may still be in the middle of a write to it.
+        let claim = loop {
+            match SpoolClaim::new(&self.context.spools_in_use, &dir) {
+                Some(claim) => break claim,
+                None => tokio::time::sleep(PAUSE).await,
+            }
+        };
         let mut spool = block_in_place(|| Spool::open(&dir, stream))?;
         let (mut cursor, mut is_read) =
             spool.cursor().map_or((None, false), |cursor| (cursor.clone(), cursor.is_none()));
@@ -186,12 +195,12 @@ impl Worker {
             self.context.pace.wait(count).await;
         }
         drop(reading);
-        let Some(head) = self.call(Wait::ALL, |capture, id| Ok(capture.begin_comparison(id))).await else {
+        let Some(log) = self.call(Wait::ALL, |capture, id| Ok(capture.begin_comparison(id))).await else {
             return Ok(());
         };
         let diff = {
             let _turn = self.context.comparisons.acquire().await;
-            block_in_place(|| Diff::new(&head, &spool, since))?
+            block_in_place(|| Diff::new(&log.head(), &spool, since))?
         };
         tracing::info!("{}: {} of {} rows differed", stream.name(), diff.len(), spool.rows_read());
         // Deletes go first: a sink may take a respelled key for the one that it replaces.
@@ -203,6 +212,7 @@ impl Worker {
                 return Ok(());
             }
         }
+        drop(claim);
         self.call(Wait::CHANGES, Capture::finish_scan).await;
         Ok(())
     }

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use rowtide_core::{Chunk, ColumnBuilder, Error, Key, Offset, Operation, Result, Rows, Snapshot, StreamId, TableId};
-use rowtide_store::{Head, Rescan, Spool, Stream, Writer};
+use rowtide_store::{Log, Rescan, Spool, Stream, Writer};
 
 use super::fill::Wanted;
 use super::jobs::{Job, Purpose, spool_name};
@@ -134,10 +134,11 @@ impl Capture {
         if chunk.cursor.is_none() { self.finish_scan(id) } else { Ok(()) }
     }
 
-    /// The state to compare a finished scan with. Changes after it are noted, to be left out of the differences.
-    pub(super) fn begin_comparison(&mut self, id: StreamId) -> Head {
+    /// Notes the changes from here on, to leave them out of a finished scan's differences. The caller compares with
+    /// the head that it finds after the reply: until then, what an earlier call has just appended is not committed.
+    pub(super) fn begin_comparison(&mut self, id: StreamId) -> Arc<Log> {
         self.live.entry(id).or_default().recent = Some(Recent::new(false));
-        self.log.head()
+        self.log.clone()
     }
 
     /// Appends the rows of a scan, or deletes that follow from it, for the keys that nothing has changed meanwhile.
@@ -204,6 +205,10 @@ impl Capture {
         let stream = self.writer.stream(id).clone();
         if wanted.is_empty() {
             self.live.entry(id).or_default().fetch = None;
+            // Later changes may have settled the keys that a fetch had failed on.
+            if stream.scan.is_none() {
+                self.set_stopped(id, None)?;
+            }
         } else if shape::hides_key(&stream) && wanted.iter().any(|wanted| wanted.source_key == wanted.key) {
             self.rescan(id, "rows with a hashed key were waiting to be read again");
         }
@@ -238,7 +243,7 @@ impl Capture {
             |stream: &Arc<Stream>| -> Option<(StreamId, Offset)> { Some((stream.id(), stream.scan.as_ref()?.since?)) };
         let mut kept: Vec<String> = self.writer.catalog().newest().filter_map(spool).map(spool_name).collect();
         let in_use = self.jobs.spools_in_use.lock();
-        kept.extend(in_use.iter().cloned());
+        kept.extend(in_use.iter().filter_map(|dir| Some(dir.strip_prefix(&self.jobs.spools).ok()?.to_str()?.into())));
         Spool::sweep(&self.jobs.spools, &kept)
     }
 

@@ -111,8 +111,7 @@ impl<'a> Lane<'a> {
     pub async fn advance(&mut self, head: Head, sink: &mut dyn Sink) -> Result<Step> {
         let (started, catalog) = (Instant::now(), head.catalog.clone());
         self.reload_erased(&head);
-        let is_current = |seen: &Option<Arc<Catalog>>| seen.as_ref().is_some_and(|seen| Arc::ptr_eq(seen, &catalog));
-        if !is_current(&self.flowing.1) {
+        if !self.flowing.1.as_ref().is_some_and(|seen| Arc::ptr_eq(seen, &catalog)) {
             let is_unborn = |stream: &Stream| {
                 stream.current_after == Some(stream.versions[0].since) && stream.versions[0].since >= self.offset
             };
@@ -126,12 +125,13 @@ impl<'a> Lane<'a> {
         if self.offset < head.offset() || !self.reader.head().has_same_archive(&head) {
             self.reader.extend(head.clone())?;
         }
+        let stop = self.next_passing_generation(&head);
         while self.offset < head.offset() {
             match self.reader.next(|stream| self.flowing.0.contains(&stream))? {
                 Some(Entry::Rows(batches)) => self.write(&catalog, &batches, sink).await?,
                 Some(Entry::Commit(offset)) => {
                     self.offset = offset;
-                    if started.elapsed() > STEP {
+                    if started.elapsed() > STEP || stop.is_some_and(|stop| stop < offset) {
                         break;
                     }
                 }
@@ -139,7 +139,7 @@ impl<'a> Lane<'a> {
             }
         }
         self.step.is_behind = self.offset < head.offset();
-        if !is_current(&self.settled) {
+        if !self.is_settled(&catalog) {
             self.settle(&head, sink).await?;
             self.settled = (!self.step.is_behind).then_some(catalog);
         }
@@ -152,6 +152,19 @@ impl<'a> Lane<'a> {
             self.write_all(&head.catalog, patch.rows(head, self.offset)?, sink).await?;
         }
         Ok(std::mem::take(&mut self.step).needs_commit)
+    }
+
+    /// Where a generation becomes current that has been replaced since. A target that gets every change loads it there.
+    fn next_passing_generation(&self, head: &Head) -> Option<Offset> {
+        if self.plan.connector.holds_state() || self.is_settled(&head.catalog) {
+            return None;
+        }
+        let passing = head.catalog.streams.values().filter(|it| it.replaced_after.is_some() && self.wants(it));
+        passing.filter_map(|it| it.current_after).filter(|start| *start >= self.offset.max(head.horizon().offset)).min()
+    }
+
+    fn is_settled(&self, catalog: &Arc<Catalog>) -> bool {
+        self.settled.as_ref().is_some_and(|settled| Arc::ptr_eq(settled, catalog))
     }
 
     /// A table that has missed a change which retention or a purge has erased, perhaps a delete, is loaded again.

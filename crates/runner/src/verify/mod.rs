@@ -13,7 +13,7 @@ use std::sync::Arc;
 pub use differences::{Differences, Keys};
 use futures::{Stream, StreamExt, stream};
 use rowtide_core::{Error, Result};
-pub use spooling::SpoolsInUse;
+pub use spooling::{SpoolClaim, SpoolsInUse};
 
 use crate::Runner;
 use crate::capture::SourceTask;

@@ -1,7 +1,7 @@
 //! A spool that lasts for one comparison, and is written while the next rows are being read.
 
 use std::collections::HashSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -14,7 +14,26 @@ use super::Subject;
 use crate::capture::spools_dir;
 
 /// The spools that capture must not sweep away. One that a kill leaves behind is no longer listed, and so goes.
-pub type SpoolsInUse = Arc<Mutex<HashSet<String>>>;
+pub type SpoolsInUse = Arc<Mutex<HashSet<PathBuf>>>;
+
+/// The sole use of a spool's folder.
+pub struct SpoolClaim {
+    dir: PathBuf,
+    in_use: SpoolsInUse,
+}
+
+impl SpoolClaim {
+    /// `None` while another has it.
+    pub fn new(in_use: &SpoolsInUse, dir: &Path) -> Option<Self> {
+        in_use.lock().insert(dir.into()).then(|| Self { dir: dir.into(), in_use: in_use.clone() })
+    }
+}
+
+impl Drop for SpoolClaim {
+    fn drop(&mut self) {
+        self.in_use.lock().remove(&self.dir);
+    }
+}
 
 pub struct Spooling {
     rows: mpsc::Sender<Rows>,
@@ -26,21 +45,17 @@ pub struct Spooled {
     _folder: Folder,
 }
 
-struct Folder {
-    dir: PathBuf,
-    name: String,
-    in_use: SpoolsInUse,
-}
+/// Deleted when it is dropped.
+struct Folder(SpoolClaim);
 
 impl Spooling {
     pub fn start(subject: &Subject, stream: &Arc<Stream>) -> Result<Self> {
         let (name, stream) = (format!("verify-{:016x}", fastrand::u64(..)), stream.clone());
         let dir = spools_dir(&*subject.runner.store().log(&subject.source.plan.name)?).join(&name);
-        let folder = Folder { dir, name, in_use: subject.runner.shared.spools_in_use.clone() };
-        folder.in_use.lock().insert(folder.name.clone());
+        let folder = Folder(SpoolClaim::new(&subject.runner.shared.spools_in_use, &dir).expect("its name is random"));
         let (rows, mut incoming) = mpsc::channel(1);
         let writing = tokio::task::spawn_blocking(move || {
-            let mut spool = Spool::open(&folder.dir, &stream)?;
+            let mut spool = Spool::open(&dir, &stream)?;
             while let Some(rows) = incoming.blocking_recv() {
                 spool.append(rows, None)?;
             }
@@ -69,7 +84,6 @@ async fn written(writing: &mut JoinHandle<Result<Spooled>>) -> Result<Spooled> {
 
 impl Drop for Folder {
     fn drop(&mut self) {
-        std::fs::remove_dir_all(&self.dir).ok();
-        self.in_use.lock().remove(&self.name);
+        std::fs::remove_dir_all(&self.0.dir).ok();
     }
 }
