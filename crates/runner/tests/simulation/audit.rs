@@ -8,7 +8,7 @@ use rowtide_core::{Column, Key, Offset, Operation, Rows, StreamId};
 use rowtide_store::{Entry, Head, Log, Reader, Standing, Stream, View};
 use serde::Deserialize;
 
-use crate::database::{Database, Row, WIDE, from_rows, index_of};
+use crate::database::{Change, Database, LogKind, Row, WIDE, from_rows, index_of};
 use crate::process::SOURCE;
 use crate::sink::{FakeSink, Stored};
 use crate::source::number;
@@ -57,7 +57,7 @@ pub struct Audit {
     past: BTreeMap<Offset, Views>,
     offsets: BTreeMap<StreamId, Vec<i64>>,
     /// Every version of a keyed row that came from the source's log.
-    versions: BTreeSet<(StreamId, String)>,
+    versions: BTreeSet<(StreamId, Option<usize>, Row)>,
     /// The rows since the last commit.
     open: BTreeMap<StreamId, Vec<Stamp>>,
     open_offsets: BTreeSet<i64>,
@@ -95,6 +95,12 @@ impl Audit {
         let current = head.catalog.streams.values().filter(|stream| stream.is_current_at(offset));
         let is_whole = behind.is_empty() && current.map(|stream| stream.id()).eq(streams.iter().copied());
         assert!(is_whole || sink.isolates, "a sink committed only some tables at {offset}");
+        let is_past =
+            |stream: &&Arc<Stream>| !sink.holds_state && stream.replaced_after.is_some_and(|end| end < offset);
+        for id in head.catalog.streams.values().filter(is_past).map(|stream| stream.id()) {
+            let [logged, received] = [&self.offsets, &stored.history].map(|all| all.get(&id).map_or(&[][..], |it| it));
+            assert!(received.starts_with(logged), "a sink's history lacks changes of the replaced {id:?}");
+        }
         behind.extend(streams.into_iter().map(|id| (id, offset)));
         for (id, offset) in behind {
             let views = self.past.get(&offset).unwrap_or_else(|| panic!("a sink is at {offset}, which is no commit"));
@@ -128,7 +134,7 @@ impl Audit {
             }
             let is_new = transaction.is_none()
                 || rows.schema.has_hidden_key()
-                || self.versions.insert((id, row["amount"].clone()));
+                || self.versions.insert((id, transaction, row.clone()));
             assert!(is_new, "a change of transaction {transaction:?} is stored twice");
             view.insert(key, row);
         }
@@ -170,18 +176,26 @@ impl Audit {
 fn assert_once(
     what: &str,
     stream: &Stream,
-    stored: Vec<Stamp>,
+    mut stored: Vec<Stamp>,
     numbers: impl Iterator<Item = usize>,
     model: &Database,
 ) {
-    let (index, mut wanted, mut may_skip) = (index_of(&stream.table.name), Vec::new(), false);
+    let (index, mut wanted, mut may_skip, mut has_cascade) = (index_of(&stream.table.name), Vec::new(), false, false);
     for (number, commit) in numbers.map(|number| (number, &model.history[number])) {
         let changes = commit.changes.iter().filter(|(table, _)| *table == index);
-        for logged in changes.flat_map(|(_, change)| change.logged(&commit.after[index].table)) {
-            // A change that cannot be completed is not stored, and a later one of the same commit may settle its key.
-            may_skip |= logged.omits_body && logged.row["body"].len() < WIDE;
-            wanted.push(stamp(number, logged.operation, &logged.row));
+        for (_, change) in changes {
+            has_cascade |= matches!(change, Change::Cascade { .. });
+            for logged in change.logged(&commit.after[index].table, model.log) {
+                // A change that cannot be completed is left out, and a later one of its commit may settle its key.
+                let is_narrow = model.log == LogKind::OmitsLarge && logged.row["body"].len() < WIDE;
+                may_skip |= logged.is_unread || (is_narrow && !logged.omitted.is_empty());
+                wanted.push(stamp(number, logged.operation, &logged.row));
+            }
         }
+    }
+    if has_cascade {
+        // Its rows come in no set order.
+        [&mut stored, &mut wanted].into_iter().for_each(|rows| rows.sort());
     }
     let mut rest = wanted.iter();
     let is_once = stored == wanted || (may_skip && stored.iter().all(|row| rest.any(|wanted| wanted == row)));

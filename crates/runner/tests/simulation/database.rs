@@ -9,6 +9,8 @@ use rowtide_core::text::Cells;
 use rowtide_core::{Column, ColumnBuilder, ColumnId, Key, Operation, Rows, Table, TableId, TableName, ValueType};
 
 pub const TABLES: [&str; 3] = ["accounts", "documents", "events"];
+/// The table that has a foreign key, where the log is minimal.
+pub const CHILD: usize = 1;
 /// A body of this length is stored out of line, but is too short for the runner to index its row beforehand.
 pub const LARGE: usize = 600;
 pub const WIDE: usize = 1200;
@@ -26,8 +28,17 @@ pub struct Database {
     /// It cannot be read from before this.
     pub lost_until: usize,
     pub acknowledged: usize,
-    /// A log either trails the commits, or leaves out unchanged large values.
-    pub trails: bool,
+    pub log: LogKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum LogKind {
+    /// Has whole rows, some time after their commit, as on SQL Server.
+    Trailing,
+    /// Leaves out large values that have not changed, as on Postgres.
+    OmitsLarge,
+    /// Leaves out every value that has not changed, some whole rows, and what foreign keys do, as on MySQL.
+    Minimal,
 }
 
 pub struct Commit {
@@ -43,21 +54,35 @@ pub struct Relation {
 }
 
 pub enum Change {
-    Row { old: Option<Row>, new: Option<Row> },
+    Row {
+        old: Option<Row>,
+        new: Option<Row>,
+    },
+    /// The parent that `part` refers to was changed or deleted, and with it these rows.
+    Cascade {
+        from: String,
+        to: Option<String>,
+        rows: Vec<(Row, Option<Row>)>,
+    },
     Truncate(Vec<Row>),
-    Reshape { rewrites: bool },
+    Reshape {
+        rewrites: bool,
+    },
 }
 
 /// One row of the log.
 pub struct Logged {
     pub operation: Operation,
     pub row: Row,
-    pub omits_body: bool,
+    /// The columns that the log leaves out.
+    pub omitted: Vec<usize>,
+    pub is_unread: bool,
 }
 
 impl Database {
     pub fn new(rng: &mut Rng) -> Self {
-        let trails = rng.u8(..3) == 0;
+        let log = rng.choice([LogKind::Trailing, LogKind::OmitsLarge, LogKind::Minimal]).unwrap();
+        let keys: [&[u32]; 3] = [&[1], if rng.bool() { &[1] } else { &[2, 1] }, &[]];
         let create = |(index, name): (usize, &str)| {
             let columns = vec![
                 Column::new(1, "id", ValueType::Int64, "bigint"),
@@ -70,16 +95,16 @@ impl Database {
                 database: "model".into(),
                 name: TableName::new("public", name),
                 columns,
-                key: if name == "events" { Vec::new() } else { vec![ColumnId(1)] },
+                key: keys[index].iter().copied().map(ColumnId).collect(),
                 types: Vec::new(),
-                omits_large_values: name == "documents" && !trails,
+                omits_large_values: name == "documents" && log == LogKind::OmitsLarge,
                 detail: String::new(),
             };
             Arc::new(Relation { table, rows: Vec::new() })
         };
         let first =
             Commit { changes: Vec::new(), after: TABLES.into_iter().enumerate().map(create).collect(), time: 0 };
-        Self { history: vec![first], hidden: BTreeSet::new(), readable: 0, lost_until: 0, acknowledged: 0, trails }
+        Self { history: vec![first], hidden: BTreeSet::new(), readable: 0, lost_until: 0, acknowledged: 0, log }
     }
 
     pub fn last(&self) -> usize {
@@ -92,13 +117,13 @@ impl Database {
 
     /// A transaction keeps its locks until it is visible, so those that it waited for are visible by now.
     pub fn commit(&mut self, commit: Commit, is_hidden: bool) {
-        let locks = commit.locks();
+        let locks = commit.locks(self.log);
         let is_apart =
-            |other: &Commit| locks.as_ref().zip(other.locks()).is_some_and(|(own, its)| own.is_disjoint(&its));
+            |other: &Commit| locks.as_ref().zip(other.locks(self.log)).is_some_and(|(own, its)| own.is_disjoint(&its));
         self.hidden.retain(|number| is_apart(&self.history[*number]));
         self.history.push(commit);
         self.hidden.extend((is_hidden && locks.is_some()).then_some(self.last()));
-        if !self.trails {
+        if self.log != LogKind::Trailing {
             self.readable = self.last();
         }
     }
@@ -107,8 +132,8 @@ impl Database {
     pub fn visible(&self, index: usize) -> Relation {
         let mut relation = Relation::clone(&self.now()[index]);
         for (table, change) in self.hidden.iter().flat_map(|number| self.history[*number].changes.iter().rev()) {
-            if let (true, Change::Row { old, new }) = (*table == index, change) {
-                relation.replace(new.as_ref(), old.clone());
+            for (old, new) in change.rows().into_iter().filter(|_| *table == index) {
+                relation.replace(new, old.cloned());
             }
         }
         relation
@@ -117,11 +142,22 @@ impl Database {
 
 impl Commit {
     /// `None` if it locks a whole table.
-    fn locks(&self) -> Option<BTreeSet<(usize, String)>> {
+    fn locks(&self, log: LogKind) -> Option<BTreeSet<(usize, &'static str, String)>> {
         let mut locks = BTreeSet::new();
         for (table, change) in &self.changes {
-            let Change::Row { old, new } = change else { return None };
-            locks.extend(old.iter().chain(new).map(|row| (*table, row["id"].clone())));
+            match change {
+                Change::Truncate(_) | Change::Reshape { .. } => return None,
+                Change::Cascade { from, to, .. } => {
+                    locks.extend(to.iter().chain([from]).map(|part| (*table, "part", part.clone())));
+                }
+                Change::Row { .. } => {}
+            }
+            for row in change.rows().into_iter().flat_map(|(old, new)| old.into_iter().chain(new)) {
+                locks.insert((*table, "id", row["id"].clone()));
+                locks.extend(
+                    (log == LogKind::Minimal && *table == CHILD).then(|| (*table, "part", row["part"].clone())),
+                );
+            }
         }
         Some(locks)
     }
@@ -137,25 +173,46 @@ impl Relation {
 }
 
 impl Change {
-    /// The rows that a stream is to hold for this change.
-    pub fn logged(&self, table: &Table) -> Vec<Logged> {
-        let whole = |operation, row: &Row| Logged { operation, row: row.clone(), omits_body: false };
+    /// Each old row and what became of it.
+    fn rows(&self) -> Vec<(Option<&Row>, Option<&Row>)> {
         match self {
-            Self::Row { old: Some(old), new: Some(new) } => {
-                let is_kept = new.get("body").is_some_and(|body| body.len() >= LARGE && old.get("body") == Some(body));
-                let omits_body = is_kept && table.omits_large_values && !table.key.is_empty();
-                match !table.key.is_empty() && key(table, old) == key(table, new) {
-                    true => vec![Logged { omits_body, ..whole(Operation::Update, new) }],
-                    false => {
-                        vec![whole(Operation::Delete, old), Logged { omits_body, ..whole(Operation::Insert, new) }]
-                    }
-                }
-            }
-            Self::Row { old: Some(old), .. } => vec![whole(Operation::Delete, old)],
-            Self::Row { new, .. } => new.iter().map(|new| whole(Operation::Insert, new)).collect(),
-            Self::Truncate(rows) => rows.iter().map(|row| whole(Operation::Delete, row)).collect(),
+            Self::Row { old, new } => vec![(old.as_ref(), new.as_ref())],
+            Self::Cascade { rows, .. } => rows.iter().map(|(old, new)| (Some(old), new.as_ref())).collect(),
+            Self::Truncate(rows) => rows.iter().map(|row| (Some(row), None)).collect(),
             Self::Reshape { .. } => Vec::new(),
         }
+    }
+
+    /// The rows that a stream is to hold for this change.
+    pub fn logged(&self, table: &Table, log: LogKind) -> Vec<Logged> {
+        let (mut logged, has_key) = (Vec::new(), !table.key.is_empty());
+        for (old, new) in self.rows() {
+            let is_update = has_key && old.zip(new).is_some_and(|(old, new)| key(table, old) == key(table, new));
+            if let Some(old) = old.filter(|_| !is_update) {
+                logged.push(Logged {
+                    operation: Operation::Delete,
+                    row: old.clone(),
+                    omitted: vec![],
+                    is_unread: false,
+                });
+            }
+            let Some(new) = new else { continue };
+            let is_omitted = |index: &usize| {
+                let (column, value) = (&table.columns[*index], new.get(&table.columns[*index].name));
+                let is_large = table.omits_large_values && value.is_some_and(|value| value.len() >= LARGE);
+                let is_kept = old.is_some_and(|old| old.get(&column.name) == value) && !table.key.contains(&column.id);
+                has_key && is_kept && (is_large || log == LogKind::Minimal)
+            };
+            logged.push(Logged {
+                operation: if is_update { Operation::Update } else { Operation::Insert },
+                row: new.clone(),
+                omitted: (0..table.columns.len()).filter(is_omitted).collect(),
+                is_unread: has_key
+                    && log == LogKind::Minimal
+                    && new["amount"].parse().is_ok_and(|serial: u32| serial.is_multiple_of(20)),
+            });
+        }
+        logged
     }
 }
 

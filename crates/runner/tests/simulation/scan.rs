@@ -82,6 +82,10 @@ impl Scan for FakeScan {
 
     async fn fetch(&mut self, keys: &[Key]) -> Result<Option<Chunk>> {
         self.world.reach("fetch")?;
+        if self.rng.u8(..4) == 0 {
+            // A fetch is repeated until it sees a change, which must come to pass without further traffic too.
+            self.world.database.send_modify(|database| _ = database.hidden.pop_first());
+        }
         let Some((mut rows, seen)) = self.snapshot().await else { return Ok(None) };
         let keys = &keys[..self.rng.usize(1..=keys.len())];
         rows.retain(|row| keys.contains(&key(&self.table, row)));

@@ -8,12 +8,12 @@ use std::time::Duration;
 use async_trait::async_trait;
 use fastrand::Rng;
 use rowtide_core::{
-    ChangesBuilder, Discovered, Error, Event, Fence, Finding, Operation, Position, Result, Resume, Scan, Source,
-    SourceConnector, Table, Transaction,
+    Action, Cascade, ChangesBuilder, Discovered, Error, Event, Fence, Finding, Operation, Position, Reference, Result,
+    Resume, Scan, Source, SourceConnector, Table, Transaction,
 };
 use tokio::sync::mpsc;
 
-use crate::database::{Change, Database, Logged};
+use crate::database::{Change, Database, Logged, to_arrays};
 use crate::scan::FakeScan;
 use crate::world::World;
 
@@ -164,7 +164,17 @@ impl Session {
             self.builder.begin(transaction.clone());
         }
         match change {
-            Change::Row { .. } => change.logged(table).iter().for_each(|logged| self.send_row(table, logged)),
+            Change::Row { .. } => change.logged(table, database.log).iter().for_each(|it| self.send_row(table, it)),
+            Change::Cascade { from, to, .. } => {
+                self.flush()?;
+                let (part, action) = (&table.columns[1..2], Some(Action::Cascade));
+                let arrays = |value: &String| to_arrays(part, &[Arc::new([("part".into(), value.clone())].into())]);
+                let columns = vec![part[0].id];
+                let reference =
+                    Reference { child: table.id, columns, parent: None, on_delete: action, on_update: action };
+                let (references, old, new) = ([reference].into(), arrays(from), to.as_ref().map(arrays));
+                self.events.push(Event::Cascade(Cascade { references, reference: 0, old, new, transaction }));
+            }
             Change::Truncate(_) => {
                 self.flush()?;
                 self.events.push(Event::Truncate { table: table.id, transaction });
@@ -181,10 +191,13 @@ impl Session {
 
     fn send_row(&mut self, table: &Table, logged: &Logged) {
         let builder = self.builder.row(table, logged.operation);
-        let is_key_only = logged.operation == Operation::Delete && !table.key.is_empty();
+        if logged.is_unread {
+            builder.mark_unread();
+        }
+        let is_key_only = logged.is_unread || (logged.operation == Operation::Delete && !table.key.is_empty());
         for (index, column) in table.columns.iter().enumerate() {
             let value = logged.row.get(&column.name).filter(|_| !is_key_only || table.key.contains(&column.id));
-            match logged.omits_body && column.name == "body" {
+            match logged.omitted.contains(&index) && !logged.is_unread {
                 true => builder.omit(index),
                 false => builder.values[index].push(value.map(String::as_bytes)),
             }

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use fastrand::Rng;
 use rowtide_core::{Column, ColumnId, TableId, ValueType};
 
-use crate::database::{Change, Commit, Database, LARGE, Relation, Row, TABLES, WIDE};
+use crate::database::{CHILD, Change, Commit, Database, LARGE, LogKind, Relation, Row, TABLES, WIDE};
 
 /// Few, so that changes meet each other and the scans.
 const IDS: u32 = 40;
+const PARTS: u32 = 10;
 
 pub struct Traffic {
     rng: Rng,
@@ -26,9 +27,12 @@ impl Traffic {
 
     pub fn transact(&mut self, database: &mut Database) {
         let (mut after, mut changes) = (database.now().to_vec(), Vec::new());
+        let mut may_cascade = database.log == LogKind::Minimal;
         for _ in 0..if self.rng.u8(..10) == 0 { 25 } else { self.rng.usize(1..5) } {
             let table = self.rng.usize(..TABLES.len());
-            changes.push((table, self.change(Arc::make_mut(&mut after[table]))));
+            let relation = Arc::make_mut(&mut after[table]);
+            let cascades = table == CHILD && self.rng.u8(..10) == 0 && std::mem::take(&mut may_cascade);
+            changes.push((table, if cascades { self.cascade(relation) } else { self.change(relation) }));
         }
         self.time += self.rng.i64(0..2000);
         database.commit(Commit { changes, after, time: self.time }, self.rng.u8(..3) == 0);
@@ -94,6 +98,19 @@ impl Traffic {
         Change::Row { old, new }
     }
 
+    fn cascade(&mut self, relation: &mut Relation) -> Change {
+        let from = self.rng.u32(..PARTS);
+        let to = self.rng.bool().then(|| ((from + self.rng.u32(1..PARTS)) % PARTS).to_string());
+        let (from, mut rows) = (from.to_string(), Vec::new());
+        for old in relation.rows.clone().into_iter().filter(|row| row["part"] == from) {
+            let new =
+                to.clone().map(|to| Row::new(BTreeMap::clone(&old).into_iter().chain([("part".into(), to)]).collect()));
+            relation.replace(Some(&old), new.clone());
+            rows.push((old, new));
+        }
+        Change::Cascade { from, to, rows }
+    }
+
     fn write(&mut self, relation: &Relation, old: &Row, id: String) -> Row {
         let (mut row, serial) = (BTreeMap::clone(old), self.next_serial());
         row.insert("id".into(), id);
@@ -101,7 +118,7 @@ impl Traffic {
         let amount = if self.rng.u16(..1500) == 0 { format!("{serial}.5") } else { serial.to_string() };
         row.insert("amount".into(), amount);
         if old.is_empty() || self.rng.u8(..4) == 0 {
-            row.insert("part".into(), self.rng.u8(..3).to_string());
+            row.insert("part".into(), self.rng.u32(..PARTS).to_string());
             let lengths = [8, 8, LARGE, WIDE, WIDE, WIDE];
             let length = if relation.table.name.name == "documents" { self.rng.choice(lengths).unwrap() } else { 8 };
             row.insert("body".into(), format!("{serial:08}{}", ".".repeat(length - 8)));

@@ -63,7 +63,11 @@ impl Scenario {
         self.audit = Audit::default();
         self.check();
         let (transactions, faults) = (self.world.database.borrow().last(), self.world.struck.load(Relaxed));
-        format!("{transactions} transactions, {faults} faults at sites, {} complete states", self.audit.states)
+        let log = self.world.database.borrow().log;
+        format!(
+            "{log:?} log, {transactions} transactions, {faults} faults at sites, {} complete states",
+            self.audit.states
+        )
     }
 
     fn write(&mut self) {
