@@ -1,8 +1,9 @@
 //! The SQL Server source and sink.
 
-#[allow(dead_code, unused_imports)]
 mod connect;
 mod sink;
+mod source;
 
 #[allow(unused_imports)]
 pub use sink::*;
+pub use source::{SourceConfig, SqlServerSource};

@@ -58,6 +58,14 @@ pub(crate) fn spell<'a>(value: &'a ColumnData<'_>, out: &'a mut Vec<u8>) -> Opti
     Some(out)
 }
 
+#[inline]
+pub(crate) fn is_null(value: &ColumnData<'_>) -> bool {
+    use ColumnData::*;
+    matches!(value, U8(None) | I16(None) | I32(None) | I64(None) | F32(None) | F64(None) | Bit(None) | Numeric(None))
+        || matches!(value, String(None) | Guid(None) | Binary(None) | Xml(None) | Date(None) | Time(None))
+        || matches!(value, DateTime(None) | SmallDateTime(None) | DateTime2(None) | DateTimeOffset(None))
+}
+
 /// About how much memory a value takes.
 #[inline]
 pub(crate) fn size(value: &ColumnData<'_>) -> usize {

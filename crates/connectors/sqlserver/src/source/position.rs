@@ -1,0 +1,147 @@
+//! Places in the server's log, and whether a stored one belongs to this database's history.
+
+use std::fmt;
+
+use rowtide_core::{Error, Position, Result, Snapshot};
+use serde::{Deserialize, Serialize};
+use tiberius::{ColumnData, FromSql, ToSql};
+
+use super::session::{Get, Session};
+
+/// A log sequence number: four bytes of log file, four of block and two of slot. Zero is before all.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub struct Lsn(u128);
+
+impl Lsn {
+    pub fn next(self) -> Self {
+        Self(self.0 + 1)
+    }
+
+    /// From the decimal form that management views use.
+    pub fn from_decimal(number: u128) -> Self {
+        Self((number / 10u128.pow(15)) << 48 | (number / 100_000 % 10u128.pow(10)) << 16 | (number % 100_000))
+    }
+}
+
+impl fmt::Display for Lsn {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&String::from(*self))
+    }
+}
+
+/// `00000025:00000d08:0025`, which sorts as the number does.
+impl From<Lsn> for String {
+    fn from(lsn: Lsn) -> Self {
+        let (bytes, mut text) = (lsn.0.to_be_bytes(), vec![b':'; 22]);
+        for (part, place) in [(6..10, 0..8), (10..14, 9..17), (14..16, 18..22)] {
+            hex::encode_to_slice(&bytes[part], &mut text[place]).expect("the lengths agree");
+        }
+        Self::from_utf8(text).expect("it is ASCII")
+    }
+}
+
+impl TryFrom<String> for Lsn {
+    type Error = std::num::ParseIntError;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        u128::from_str_radix(&text.replace(':', ""), 16).map(Self)
+    }
+}
+
+impl FromSql<'_> for Lsn {
+    fn from_sql(value: &ColumnData<'static>) -> tiberius::Result<Option<Self>> {
+        let number = |bytes: &[u8]| Self(bytes.iter().fold(0, |sum, byte| sum << 8 | u128::from(*byte)));
+        Ok(<&[u8]>::from_sql(value)?.map(number))
+    }
+}
+
+impl ToSql for Lsn {
+    fn to_sql(&self) -> ColumnData<'_> {
+        ColumnData::Binary(Some(self.0.to_be_bytes()[6..].to_vec().into()))
+    }
+}
+
+/// A read that saw every commit up to here. A transaction's id is its commit's LSN.
+pub struct SeenUpTo(String);
+
+impl From<Lsn> for SeenUpTo {
+    fn from(lsn: Lsn) -> Self {
+        Self(lsn.into())
+    }
+}
+
+impl Snapshot for SeenUpTo {
+    fn saw(&self, transaction: &str) -> bool {
+        transaction <= self.0.as_str()
+    }
+}
+
+/// What a [`Position`] holds.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Place {
+    version: u32,
+    /// A restore or a forced failover starts a new recovery fork, in which the same LSNs are used again.
+    fork: Option<String>,
+    /// Every commit up to here has been reported.
+    pub lsn: Lsn,
+    /// The last real transaction and its local time, which tell a server that was put back with its disk.
+    pub anchor: Option<(Lsn, i64)>,
+}
+
+const VERSION: u32 = 1;
+
+impl Place {
+    /// The stored place if the server has that history, or else where the capture job is now.
+    pub async fn resume(session: &mut Session, stored: Option<&Position>) -> Result<Self> {
+        let sql = "SELECT CAST(recovery_fork_guid AS nvarchar(36)) FROM sys.database_recovery_status \
+            WHERE database_id = DB_ID()";
+        let forks = session.rows_if_allowed(sql).await?.unwrap_or_default();
+        let fork = forks.first().map(|row| row.text(0)).transpose()?.filter(|fork| !fork.is_empty());
+        let newest = session.newest_lsn().await?;
+        let Some(stored) = stored else { return Ok(Self { version: VERSION, fork, lsn: newest, anchor: None }) };
+        let place = serde_json::from_str(&stored.0).ok().filter(|place: &Self| place.version == VERSION);
+        let place = place.ok_or_else(|| another("the stored position is not one of this source's"))?;
+        if place.fork.is_some() && fork.is_some() && place.fork != fork {
+            return Err(another(
+                "the database is on another recovery fork: it was restored, failed over by force, or is another one",
+            ));
+        }
+        if let Some((lsn, time)) = place.anchor {
+            let sql = "SELECT TOP 1 start_lsn, tran_end_time FROM cdc.lsn_time_mapping WHERE start_lsn <= @P1 \
+                ORDER BY start_lsn DESC";
+            // With no such row, cleanup has passed the anchor. A replica may not have reached it yet.
+            let nearest = session.rows(sql, &[&lsn]).await?.pop();
+            let nearest = nearest.map(|row| Result::<_>::Ok((row.value(0)?, row.time(1)?))).transpose()?;
+            let is_late = session.facts.is_replica && newest < lsn;
+            if !is_late && nearest.is_some_and(|nearest| nearest != (lsn, time)) {
+                return Err(another("the database no longer has the last transaction that was read: it was put back"));
+            }
+        }
+        Ok(Self { fork: fork.or(place.fork), ..place })
+    }
+
+    pub fn position(&self) -> Position {
+        Position(serde_json::to_string(self).expect("it is plain data"))
+    }
+}
+
+fn another(cause: &str) -> Error {
+    Error::attention(cause).cure(
+        "point the url at the database that was read before, or run `rowtide backfill --accept` on one of the \
+         source's streams to follow this one and reconcile",
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_decimal_and_the_text_form_agree() {
+        let lsn = Lsn::from_decimal(37_000_000_333_600_037);
+        assert_eq!(lsn.to_string(), "00000025:00000d08:0025");
+        assert_eq!(Lsn::try_from(lsn.to_string()), Ok(lsn));
+        assert_eq!(Lsn::from_decimal(3_336_065_535).next().to_string(), "00000000:00008251:0000");
+    }
+}
