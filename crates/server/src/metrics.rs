@@ -38,6 +38,10 @@ pub fn render(status: &Status) -> String {
     page.gauge("sink_lag_seconds", "Source time stored but not delivered", &sinks, |it| Some(it.lag_seconds));
     page.counter("sink_delivered", "Rows and deletes delivered", &sinks, |it| it.delivered);
 
+    let archive_up = Gauge::<i64>::default();
+    archive_up.set(status.archive_error.is_none().into());
+    page.0.register("archive_up", "Whether archiving works", archive_up);
+
     let mut text = String::new();
     encode(&mut text, &page.0).expect("a string takes any text");
     text

@@ -56,7 +56,9 @@ impl Faults {
 /// The document with its variables filled in. It is empty if the text is not TOML.
 pub(super) fn parse<'a>(file: &'a File, faults: &Faults) -> DeTable<'a> {
     let mut table = DeTable::parse(&file.text).map(Spanned::into_inner).unwrap_or_else(|cause| {
-        let error = Error::usage(format!("this is not valid TOML: {}", cause.message()));
+        let error = Error::usage(format!("this is not valid TOML: {}", cause.message())).cure(
+            "write `key = value`, with text in straight double quotes, lists in [brackets], and `\\\\` for a backslash",
+        );
         faults.add(cause.span().map_or(0, |span| span.start), error);
         DeTable::new()
     });
