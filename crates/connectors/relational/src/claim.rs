@@ -106,8 +106,19 @@ impl Claim {
 }
 
 impl Found {
-    /// Which of the records is this table's.
-    pub fn record<'a>(&self, engine: Engine, name: &TableName, records: &'a [Record]) -> Option<&'a Record> {
+    /// The table's record, if the table is this owner's and still has all the columns that it wrote.
+    pub fn intact<'a>(
+        &self,
+        engine: Engine,
+        name: &TableName,
+        owner: &Owner,
+        records: &'a [Record],
+    ) -> Option<&'a Record> {
+        let is_whole = |record: &Record| record.columns.iter().all(|held| self.column(engine, &held.name).is_some());
+        self.record(engine, name, records).filter(|record| record.owner == *owner && is_whole(record))
+    }
+
+    fn record<'a>(&self, engine: Engine, name: &TableName, records: &'a [Record]) -> Option<&'a Record> {
         records
             .iter()
             .find(|record| record.relation == self.relation && engine.is_same_name(&record.name, &name.quoted()))

@@ -4,7 +4,7 @@ use arrow::array::ArrayRef;
 use rowtide_core::{Column, ColumnBuilder, Result, StreamSchema, ValueType, text};
 
 use crate::types::{Kind, kind};
-use crate::{Found, Held, Record};
+use crate::{Held, Record};
 
 const CHUNK_BYTES: usize = 4 << 20;
 
@@ -26,10 +26,9 @@ pub struct Field {
 }
 
 impl Collector {
-    pub fn new(schema: &StreamSchema, record: &Record, found: &Found) -> Self {
+    pub fn new(schema: &StreamSchema, record: &Record) -> Self {
         let field = |column: &Column| {
-            let exists = |held: &&Held| found.columns.iter().any(|(name, _)| *name == held.name);
-            let held = record.columns.iter().find(|held| held.id == column.id).filter(exists).cloned();
+            let held = record.columns.iter().find(|held| held.id == column.id).cloned();
             let is_text = held.as_ref().is_some_and(|held| held.as_text);
             let value_type = if is_text { column.stored_type() } else { column.value_type };
             let upper_case = (kind(schema, column).0 == Kind::Uuid).then_some(schema.engine == "sqlserver");

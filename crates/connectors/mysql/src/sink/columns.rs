@@ -13,6 +13,8 @@ const FIXED_BYTES: u32 = 32;
 const ROW_BYTES: u32 = 65_300;
 /// The same for the part that stays in the row's page. A column that can exceed 255 bytes may move out.
 const PAGE_BYTES: u32 = 7_900;
+/// What an unbounded string takes of each.
+const UNBOUNDED: (u32, u32) = (12, 41);
 
 pub fn fit(link: &Link, schema: &StreamSchema) -> Vec<Held> {
     let (mut columns, key) = (Engine::MySql.columns(schema), schema.key_indexes());
@@ -90,24 +92,23 @@ fn fit_key(columns: &mut [Held], key: &[usize]) {
     }
 }
 
-/// Strings for which the row has no more room get an unbounded type, whose values can live outside it.
+/// While the row is too long, its last strings get an unbounded type, whose values can live outside it.
 fn fit_row(columns: &mut [Held], key: &[usize]) {
-    // What a column needs in the row and in the page, beyond what a string needs if it moves out.
-    let cost = |column: &Held| match (string_size(column), SqlType::parse(&column.sql_type).family()) {
-        (Some((u32::MAX, _)), _) => (0, 0),
-        (Some((bytes @ 256.., _)), _) => (bytes - 10, 0),
-        (Some((bytes, _)), _) => (bytes.saturating_sub(10), bytes.saturating_sub(20)),
-        (None, Some(Family::Decimal)) => (20, 10),
-        (None, _) => (0, 0),
+    // The most that a column takes in the row and in the page. A key never moves out, nor a value of 40 bytes.
+    let cost = |column: &Held, is_key: bool| match (string_size(column), SqlType::parse(&column.sql_type).family()) {
+        (Some((u32::MAX, _)), _) | (None, Some(Family::Json | Family::Vector)) => UNBOUNDED,
+        (Some((bytes @ 256.., _)), _) if !is_key => (bytes + 2, UNBOUNDED.1),
+        (Some((bytes, _)), _) => (bytes + 2, bytes + 2),
+        (None, Some(Family::Decimal | Family::Uuid | Family::Inet6)) => (FIXED_BYTES, FIXED_BYTES),
+        (None, _) => (8, 8),
     };
-    let count = columns.len() as u32;
-    let (mut row, mut page) = (12 * count, 21 * count);
-    for index in key.iter().copied().chain((0..columns.len()).filter(|index| !key.contains(index))) {
-        let (in_row, in_page) = cost(&columns[index]);
-        let overflows = (in_row > 0 && row + in_row > ROW_BYTES) || (in_page > 0 && page + in_page > PAGE_BYTES);
-        match string_size(&columns[index]).filter(|_| overflows && !key.contains(&index)) {
-            Some((_, unit)) => columns[index].sql_type = if unit == 1 { "longblob" } else { "longtext" }.into(),
-            None => (row, page) = (row + in_row, page + in_page),
+    let costs: Vec<_> = columns.iter().enumerate().map(|(index, column)| cost(column, key.contains(&index))).collect();
+    let (mut row, mut page) = costs.iter().fold((0, 0), |sum, cost| (sum.0 + cost.0, sum.1 + cost.1));
+    for (index, (in_row, in_page)) in costs.into_iter().enumerate().rev().filter(|(index, _)| !key.contains(index)) {
+        let helps = (row > ROW_BYTES && in_row > UNBOUNDED.0) || (page > PAGE_BYTES && in_page > UNBOUNDED.1);
+        if let Some((_, unit)) = string_size(&columns[index]).filter(|_| helps) {
+            columns[index].sql_type = if unit == 1 { "longblob" } else { "longtext" }.into();
+            (row, page) = (row + UNBOUNDED.0 - in_row, page + UNBOUNDED.1 - in_page);
         }
     }
 }

@@ -75,3 +75,20 @@ fn literal(number: &str) -> Option<String> {
     let is_double = is_plain && double.to_string() == number.strip_suffix(".0").unwrap_or(number);
     (!is_double || number.len() > 15).then(|| format!("{number}{}", if is_double { "e0" } else { "" }))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_numbers_that_text_would_change_are_set_again() {
+        let document = r#"{"a": [1, 2.5, 1.0, {"b\"": 12.50}, "3.10", 1e300], "c": 0.30000000000000004, "d": 100000000000000000000}"#;
+        let wanted = [
+            (r#"$."a"[3]."b\"""#, "12.50"),
+            (r#"$."a"[5]"#, "1e300"),
+            (r#"$."c""#, "0.30000000000000004e0"),
+            (r#"$."d""#, "100000000000000000000"),
+        ];
+        assert_eq!(patches(document), wanted.map(|(path, number)| (path.to_owned(), number.to_owned())));
+    }
+}

@@ -9,7 +9,7 @@ use rowtide_relational::{Found, Held, Net, unalterable};
 
 use super::{catalog, columns, shape, write};
 use crate::connect::{Endpoint, classify, quote, quote_table};
-use crate::types::{Family, SqlType};
+use crate::types::SqlType;
 
 /// Strict, so that nothing is cut short, and yet open to every date that a source can hold. A lock that does not come
 /// is retried by the runner.
@@ -98,7 +98,7 @@ impl Connection for Link {
     }
 
     async fn read(&mut self, table: &TableName, chunks: &mut Chunks) -> Result<()> {
-        let list = chunks.collector.list(|held| exact(SqlType::parse(&held.sql_type), &quote(&held.name)));
+        let list = chunks.collector.list(|held| SqlType::parse(&held.sql_type).select(&quote(&held.name)));
         let query = format!("SELECT {list} FROM {}", quote_table(table));
         let (mut result, mut scratch) = (self.conn.query_iter(query).await.map_err(classify)?, Vec::new());
         while let Some(row) = result.next().await.map_err(classify)? {
@@ -113,14 +113,6 @@ impl Connection for Link {
             chunks.pass_on().await?;
         }
         Ok(())
-    }
-}
-
-fn exact(sql_type: SqlType, column: &str) -> String {
-    match sql_type.family() {
-        Some(Family::Float | Family::Double) => format!("{column} * 1e0"),
-        Some(Family::Bit | Family::Integer(_) | Family::Decimal) => format!("{column} + 0"),
-        _ => column.into(),
     }
 }
 

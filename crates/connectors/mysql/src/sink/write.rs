@@ -15,8 +15,8 @@ use crate::types::{Family, SqlType};
 const STATEMENT_BYTES: usize = 512 << 10;
 /// With more, the optimizer may run out of memory for ranges and scan the table.
 const DELETED_KEYS: usize = 500;
-/// A value was out of range, cut short or malformed. Some of these are mere notes even in strict mode.
-const MISFITS: [u16; 7] = [1264, 1265, 1292, 1366, 1406, 1416, 3140];
+/// A value was too long for its row, out of range, cut short or malformed. Some of these are mere notes even in strict mode.
+const MISFITS: [u16; 8] = [1118, 1264, 1265, 1292, 1366, 1406, 1416, 3140];
 
 struct Column<'a> {
     name: String,

@@ -34,10 +34,10 @@ pub async fn open(sink: &PostgresSink, schema: &StreamSchema) -> Result<Option<B
         return Ok(None);
     };
     let (records, found) = (ledger::find(&client, &name, &owner).await?, relation.found());
-    let Some(record) = found.record(Engine::Postgres, &name, &records).filter(|record| record.owner == owner) else {
+    let Some(record) = found.intact(Engine::Postgres, &name, &owner, &records) else {
         return Ok(None);
     };
-    let collector = Collector::new(schema, record, &found);
+    let collector = Collector::new(schema, record);
     let progress = ledger::progress(&client, &sink.policy.identity).await?;
     let copy = format!(
         "COPY (SELECT {} FROM {}) TO STDOUT",

@@ -24,7 +24,7 @@ pub async fn read_back(
     let (name, owner) = (policy.table(schema)?, Owner::new(&policy.identity, schema));
     let Some(found) = connection.describe(&name).await? else { return Ok(None) };
     let records = ledger::find(&mut connection, policy, Some(&found), &owner).await?;
-    let Some(record) = found.record(policy.engine, &name, &records).filter(|record| record.owner == owner) else {
+    let Some(record) = found.intact(policy.engine, &name, &owner, &records) else {
         return Ok(None);
     };
     if record.pending.is_some() {
@@ -32,7 +32,7 @@ pub async fn read_back(
             .cure("try again once the sink has caught up"));
     }
     let progress = ledger::progress(&mut connection, policy, None).await?;
-    let ((sender, chunks), collector) = (mpsc::channel(1), Collector::new(schema, record, &found));
+    let ((sender, chunks), collector) = (mpsc::channel(1), Collector::new(schema, record));
     let reader = tokio::spawn(async move { Chunks { collector, sender }.fill(&mut connection, &name).await });
     Ok(Some(Box::new(Reading { progress, chunks, reader: Some(reader) })))
 }

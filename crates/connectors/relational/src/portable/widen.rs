@@ -22,7 +22,7 @@ pub async fn prepare_widening(
     schema: &StreamSchema,
     wanted: &[Held],
 ) -> Result<()> {
-    let (Start::Resume, Some(found), Some(record)) = (claim.start, &mut claim.found, &mut claim.current) else {
+    let (Start::Resume, Some(found), Some(record)) = (claim.start, &claim.found, &mut claim.current) else {
         return Ok(());
     };
     // The spare columns are written under ids that no stream has.
@@ -53,7 +53,7 @@ pub async fn prepare_widening(
     let (layout, folder) = (Layout::new(claim.name.clone(), &writing, &held), std::env::temp_dir());
     let (sender, mut receiver) = mpsc::channel(1);
     let (chunks, mut file) =
-        (Chunks { collector: Collector::new(&reading, record, found), sender }, tempfile::tempfile().at(&folder)?);
+        (Chunks { collector: Collector::new(&reading, record), sender }, tempfile::tempfile().at(&folder)?);
     let spool = async {
         let shape = Arc::new(arrow::datatypes::Schema::new(layout.schema.fields()));
         let mut writer = StreamWriter::try_new_buffered(&mut file, &shape)?;
