@@ -1,8 +1,11 @@
 //! The MySQL and MariaDB source and sink.
-#![allow(dead_code, unused_imports)]
 
 mod connect;
+mod input;
 mod sink;
+mod source;
 mod types;
+mod wire;
 
 pub use sink::*;
+pub use source::{MySqlSource, SourceConfig};

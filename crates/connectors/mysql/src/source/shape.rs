@@ -1,0 +1,138 @@
+//! All that must be known of a table to read its rows from the log, and to tell when that has changed.
+
+use rowtide_core::{Action, Column, ColumnId, Error, Result, Table, TableId, TableName};
+use serde::{Deserialize, Serialize};
+
+use crate::types::{Family, SqlType};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Shape {
+    pub fields: Vec<Field>,
+    /// Each column's place among the fields, and whether its index descends.
+    pub key: Vec<(usize, bool)>,
+    /// The name of the key's index.
+    pub index: String,
+    /// Empty where the server logs what its foreign keys do.
+    pub links: Vec<Link>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Field {
+    pub name: String,
+    pub sql_type: String,
+    /// Empty for a type that has none.
+    pub charset: String,
+    pub is_nullable: bool,
+    /// Empty unless the column is generated.
+    pub expression: String,
+}
+
+/// A foreign key with an action.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Link {
+    /// Empty if the key is that of an ancestor which is not captured, and through which it reaches the table.
+    pub columns: Vec<String>,
+    pub parent: TableName,
+    pub parent_columns: Vec<String>,
+    pub on_delete: Option<Action>,
+    pub on_update: Option<Action>,
+}
+
+/// What is stored in [`Table::detail`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Detail {
+    pub shape: Shape,
+    pub last_column: u32,
+    /// Set while the table's true shape is not known, and its rows in the log are passed over.
+    pub lost: Option<Lost>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Lost {
+    pub reason: String,
+    /// What each field is called by now, unless it was dropped.
+    pub names: Vec<Option<String>>,
+}
+
+impl Shape {
+    pub fn find(&self, name: &str) -> Option<usize> {
+        self.fields.iter().position(|field| field.is_named(name))
+    }
+
+    pub fn key_places(&self) -> Vec<usize> {
+        self.key.iter().map(|(place, _)| *place).collect()
+    }
+
+    pub fn has_primary_key(&self) -> bool {
+        self.index == "PRIMARY"
+    }
+}
+
+impl Field {
+    pub fn is_named(&self, name: &str) -> bool {
+        is_same_name(&self.name, name)
+    }
+
+    pub fn parsed_type(&self) -> SqlType<'_> {
+        SqlType::parse(&self.sql_type)
+    }
+
+    /// Whether its character set has letters that take four bytes in UTF-8.
+    pub fn has_wide_letters(&self) -> bool {
+        ["utf8mb4", "utf16", "utf16le", "utf32", "gb18030"].contains(&self.charset.as_str())
+    }
+
+    /// Whether every value stays as it is when the column is redefined so.
+    pub fn is_kept_by(&self, new: &Self) -> bool {
+        let (old_type, new_type) = (self.parsed_type(), new.parsed_type());
+        let holds = match (old_type.family(), new_type.family()) {
+            _ if self.sql_type == new.sql_type => true,
+            (Some(Family::Integer(old)), Some(Family::Integer(new))) => {
+                old <= new && old_type.is_unsigned == new_type.is_unsigned
+            }
+            (old, new) if old != new => false,
+            (Some(Family::VarChar | Family::VarBinary), _) => old_type.number(0) <= new_type.number(0),
+            (Some(Family::Enum | Family::Set), _) => new_type.labels().starts_with(&old_type.labels()),
+            _ => false,
+        };
+        holds
+            && (&self.charset, &self.expression) == (&new.charset, &new.expression)
+            && (new.is_nullable || !self.is_nullable)
+    }
+}
+
+impl Detail {
+    /// With the columns numbered from one.
+    pub fn first(shape: Shape) -> (Self, Vec<ColumnId>) {
+        let last_column = shape.fields.len() as u32;
+        (Self { shape, last_column, lost: None }, (1..=last_column).map(ColumnId).collect())
+    }
+
+    pub fn of(table: &Table) -> Result<Self> {
+        serde_json::from_str(&table.detail).map_err(|_| {
+            Error::attention(format!("{} was captured from another kind of source", table.name))
+                .cure("give this source a new name")
+        })
+    }
+
+    pub fn table(&self, id: TableId, name: &TableName, ids: &[ColumnId]) -> Table {
+        let column = |(field, id): (&Field, &ColumnId)| {
+            Column::new(id.0, &field.name, field.parsed_type().value_type(), &field.sql_type)
+        };
+        Table {
+            id,
+            database: name.namespace.clone(),
+            name: name.clone(),
+            columns: self.shape.fields.iter().zip(ids).map(column).collect(),
+            key: self.shape.key.iter().map(|(place, _)| ids[*place]).collect(),
+            types: Vec::new(),
+            omits_large_values: false,
+            detail: serde_json::to_string(self).expect("it is plain data"),
+        }
+    }
+}
+
+/// The names of columns ignore letter case.
+pub fn is_same_name(one: &str, other: &str) -> bool {
+    one.eq_ignore_ascii_case(other) || (!one.is_ascii() && one.to_lowercase() == other.to_lowercase())
+}
