@@ -9,8 +9,8 @@ use tokio_util::compat::{Compat, TokioAsyncWriteCompatExt};
 
 pub type Client = tiberius::Client<Compat<TcpStream>>;
 
-/// The rows of all of a batch's results, as text. A bit is `0` or `1`, and bytes are hex digits. Dates and times have
-/// to be converted by the query.
+/// The rows of all of a batch's results, as text. A bit is `0` or `1`, and bytes are hex digits. Dates and times are
+/// the driver's own numbers, unless the query converts them.
 pub type Rows = Vec<Vec<Option<String>>>;
 
 static RUNTIME: LazyLock<Runtime> =
@@ -64,6 +64,6 @@ fn text(value: ColumnData<'_>) -> Option<String> {
             let (whole, fraction) = digits.split_at(digits.len() - scale);
             format!("{}{whole}.{fraction}", if number < 0 { "-" } else { "" }).trim_end_matches('.').into()
         }
-        _ => panic!("select a date or time as CONVERT(nvarchar(40), value, 121)"),
+        time => Some(format!("{time:?}")).filter(|debugged| !debugged.ends_with("(None)"))?,
     })
 }

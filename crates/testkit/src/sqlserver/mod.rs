@@ -1,9 +1,11 @@
 //! SQL Server for tests: the server that `ROWTIDE_TEST_SQLSERVER_URL` names, or else a simulator.
 
 mod client;
+mod database;
 mod simulator;
 
 pub use client::{Client, Rows, Session};
+pub use database::SqlServerDatabase;
 use parking_lot::Mutex;
 pub use simulator::{Backup, Edition, Mishap, Options, Simulator};
 
