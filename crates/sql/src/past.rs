@@ -25,6 +25,11 @@ pub fn pin(streams: &[&Found], time: i64, allow_incomplete: bool, pins: &mut Pin
             }
             pins.notes.push(error.message);
         }
+        if let Some(gap) = stream.gaps.iter().find(|gap| gap.after.offset == offset && gap.after.time < time) {
+            let (name, known) = (stream.name(), spell_time(gap.after.time));
+            pins.notes
+                .push(format!("{name} is read as of {known}. It was reconciled next, so later changes have no time"));
+        }
         pins.offsets.insert(found.key(), offset);
         pins.earlier.insert(found.key(), Found { head: head.clone(), stream: stream.clone() });
     }

@@ -161,9 +161,8 @@ impl Head {
         detail: Detail,
     ) -> impl Iterator<Item = Result<Rows>> + Send + use<> {
         let (to, hot) = (schema.clone(), reader::Changes::new(self, schema, after.max(self.archived().offset), until));
-        self.archived_changes(schema.stream, Some(schema.clone()), after, until, detail)
-            .chain(hot)
-            .map(move |rows| rows?.conform(&to))
+        let archived = self.archived_changes(schema.stream, Some(schema.clone()), after, until, detail);
+        Box::new(archived.chain(hot).map(move |rows| rows?.conform(&to)))
     }
 
     /// The last commit in the archive.

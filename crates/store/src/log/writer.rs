@@ -248,16 +248,17 @@ impl Writer {
         let (stream, previous) = (self.stream(id), self.next.moment);
         let queued = self.counts.get(&id).copied().unwrap_or(self.next.count(id)).queued;
         let incomplete = stream.scan.is_some() || stream.stopped.is_some() || stream.superseded || queued > 0;
-        match (incomplete, stream.open_gap().is_some()) {
-            (true, false) => {
-                let gaps = &mut self.stream_mut(id).gaps;
-                gaps.push(Gap { after: previous, until: None });
-                if gaps.len() > GAPS_KEPT {
-                    gaps[0].until = gaps.remove(1).until;
-                }
+        // A key may have joined the queue and left it again, and a time can pick any transaction inside a commit.
+        let was_queued = self.queue.iter().any(|(stream, _, queued)| *stream == id && *queued);
+        if (incomplete || was_queued) && stream.open_gap().is_none() {
+            let gaps = &mut self.stream_mut(id).gaps;
+            gaps.push(Gap { after: previous, until: None });
+            if gaps.len() > GAPS_KEPT {
+                gaps[0].until = gaps.remove(1).until;
             }
-            (false, true) => self.stream_mut(id).gaps.last_mut().expect("it is open").until = Some(now),
-            _ => {}
+        }
+        if !incomplete && self.stream(id).open_gap().is_some() {
+            self.stream_mut(id).gaps.last_mut().expect("it is open").until = Some(now);
         }
     }
 

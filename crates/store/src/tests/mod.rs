@@ -249,3 +249,16 @@ fn the_index_forgets_what_the_log_does_not_hold() {
     let (mut part, mark) = index.stream(ID, Offset(5)).unwrap();
     assert_eq!((mark, part.contains(&key).unwrap()), (Offset(0), false));
 }
+
+#[test]
+fn a_key_that_is_queued_and_completed_within_one_commit_leaves_a_gap() {
+    let dir = tempfile::tempdir().unwrap();
+    let (log, mut writer) = start(dir.path(), u64::MAX);
+    writer.set_queued(ID, vec!["1".into()], true);
+    append(&mut writer, &[(2, None)]);
+    let inside = writer.offset();
+    writer.set_queued(ID, vec!["1".into()], false);
+    writer.commit().unwrap();
+    let stream = &log.head().catalog.streams[&ID].clone();
+    assert_eq!([inside, log.head().offset()].map(|at| stream.is_complete_at(at)), [false, true]);
+}

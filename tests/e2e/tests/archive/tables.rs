@@ -131,3 +131,25 @@ fn bad_settings_are_all_reported_and_a_moved_archive_is_noticed() {
     archive_after(&shop, &pipeline, "DELETE FROM items WHERE id = 1");
     assert_items_archived(&shop, &pipeline, "lake");
 }
+
+#[test]
+fn a_run_reports_a_fault_of_the_archive_and_captures_on() {
+    let shop = Shop::new(ITEMS);
+    let pipeline = shop.pipeline("[archive]\ninterval = \"1ms\"");
+    pipeline.catch_up();
+    let mut running = pipeline.start();
+    let (manifests, away) = (pipeline.path("data/archive/shop/manifests"), pipeline.path("away"));
+    fs::rename(&manifests, &away).unwrap();
+    shop.sql("UPDATE items SET name = 'later' WHERE id = 5");
+    running.wait_for_text("lacks files");
+    pipeline.call(&["status"], 3).says(&["archive: ", "lacks files"]);
+    let mut tail = pipeline.spawn(&["tail", STREAM], &[]);
+    ["item 1", "later"].iter().for_each(|text| tail.wait_for_text(text));
+    fs::rename(&away, &manifests).unwrap();
+    running.wait_for_text("archive: working again");
+    assert_items_archived(&shop, &pipeline, "data/archive");
+
+    pipeline.reconfigure(&shop.url(), "[archive]\nurl = \"lake\"");
+    running.wait_for_text("cannot change while it runs");
+    running.stop();
+}
