@@ -111,7 +111,8 @@ impl<'a> Lane<'a> {
     pub async fn advance(&mut self, head: Head, sink: &mut dyn Sink) -> Result<Step> {
         let (started, catalog) = (Instant::now(), head.catalog.clone());
         self.reload_erased(&head);
-        if !self.flowing.1.as_ref().is_some_and(|seen| Arc::ptr_eq(seen, &catalog)) {
+        let is_current = |seen: &Option<Arc<Catalog>>| seen.as_ref().is_some_and(|seen| Arc::ptr_eq(seen, &catalog));
+        if !is_current(&self.flowing.1) {
             let is_unborn = |stream: &Stream| {
                 stream.current_after == Some(stream.versions[0].since) && stream.versions[0].since >= self.offset
             };
@@ -125,13 +126,12 @@ impl<'a> Lane<'a> {
         if self.offset < head.offset() || !self.reader.head().has_same_archive(&head) {
             self.reader.extend(head.clone())?;
         }
-        let stop = self.next_passing_generation(&head);
         while self.offset < head.offset() {
             match self.reader.next(|stream| self.flowing.0.contains(&stream))? {
                 Some(Entry::Rows(batches)) => self.write(&catalog, &batches, sink).await?,
                 Some(Entry::Commit(offset)) => {
                     self.offset = offset;
-                    if started.elapsed() > STEP || stop.is_some_and(|stop| stop < offset) {
+                    if started.elapsed() > STEP {
                         break;
                     }
                 }
@@ -139,7 +139,7 @@ impl<'a> Lane<'a> {
             }
         }
         self.step.is_behind = self.offset < head.offset();
-        if !self.is_settled(&catalog) {
+        if !is_current(&self.settled) {
             self.settle(&head, sink).await?;
             self.settled = (!self.step.is_behind).then_some(catalog);
         }
@@ -152,19 +152,6 @@ impl<'a> Lane<'a> {
             self.write_all(&head.catalog, patch.rows(head, self.offset)?, sink).await?;
         }
         Ok(std::mem::take(&mut self.step).needs_commit)
-    }
-
-    /// Where a generation becomes current that has been replaced since. A target that gets every change loads it there.
-    fn next_passing_generation(&self, head: &Head) -> Option<Offset> {
-        if self.plan.connector.holds_state() || self.is_settled(&head.catalog) {
-            return None;
-        }
-        let passing = head.catalog.streams.values().filter(|it| it.replaced_after.is_some() && self.wants(it));
-        passing.filter_map(|it| it.current_after).filter(|start| *start >= self.offset.max(head.horizon().offset)).min()
-    }
-
-    fn is_settled(&self, catalog: &Arc<Catalog>) -> bool {
-        self.settled.as_ref().is_some_and(|settled| Arc::ptr_eq(settled, catalog))
     }
 
     /// A table that has missed a change which retention or a purge has erased, perhaps a delete, is loaded again.
@@ -227,18 +214,26 @@ impl<'a> Lane<'a> {
             self.declare(stream, schema, sink).await?;
             return self.write_all(catalog, View::resolve(head, schema, self.offset)?.rows(schema), sink).await;
         }
-        let replaced = self.held.iter().map(|id| &catalog.streams[id]).find(|old| old.table.name == stream.table.name);
-        if let Some(old) = replaced {
-            // Deletes that sort after the old generation's rows and before the new one's.
-            let (schema, offset) = (old.schema(), stream.versions[0].since.0);
-            let deletes = View::resolve(head, schema, self.offset)?.rows(schema).map(|rows| {
-                let deletes = rows?.to_deletes(schema, now_micros())?;
-                Ok(Rows { offsets: vec![offset; deletes.len()].into(), ..deletes })
-            });
-            self.write_all(catalog, deletes, sink).await?;
+        let is_namesake = |other: &&Arc<Stream>| other.table.name == stream.table.name;
+        let mut replaced = self.held.iter().map(|id| &catalog.streams[id]).find(is_namesake);
+        // A sink that is far behind may have missed whole generations.
+        let first = replaced.map_or(StreamId(0), |old| StreamId(old.id().0 + 1));
+        let is_due = |next: &&Arc<Stream>| (first..=stream.id()).contains(&next.id()) && !next.is_void();
+        for next in catalog.streams.values().filter(is_namesake).filter(is_due) {
+            if let Some(old) = replaced.replace(next) {
+                // Deletes that sort after the old generation's rows and before the new one's.
+                let (schema, offset) = (old.schema(), next.versions[0].since.0);
+                let deletes = View::resolve(head, schema, self.offset)?.rows(schema).map(|rows| {
+                    let deletes = rows?.to_deletes(schema, now_micros())?;
+                    Ok(Rows { offsets: vec![offset; deletes.len()].into(), ..deletes })
+                });
+                self.write_all(catalog, deletes, sink).await?;
+            }
+            let schema = next.schema_at(self.offset);
+            self.declare(next, schema, sink).await?;
+            self.write_all(catalog, head.changes(schema, Offset::default(), self.offset), sink).await?;
         }
-        self.declare(stream, schema, sink).await?;
-        self.write_all(catalog, head.changes(schema, Offset::default(), self.offset), sink).await
+        Ok(())
     }
 
     async fn write_all(

@@ -70,7 +70,13 @@ impl Audit {
         while self.offset < head.offset() {
             match reader.next(|_| true).unwrap().expect("a head is a commit") {
                 Entry::Rows(group) => group.iter().for_each(|rows| self.take(rows)),
-                Entry::Commit(offset) => self.commit(head, offset, claims, database),
+                // The archive may pass over commits that have no rows.
+                Entry::Commit(last) => {
+                    for (offset, _) in claims.range(Offset(self.offset.0 + 1)..=last) {
+                        self.commit(head, *offset, claims, database);
+                    }
+                    assert_eq!(self.offset, last, "a commit that readers were never shown");
+                }
             }
         }
         for stream in head.catalog.current() {

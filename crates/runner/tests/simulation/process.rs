@@ -96,9 +96,8 @@ impl Process {
 impl Drop for Process {
     fn drop(&mut self) {
         self.runtime().block_on(self.runner.shutdown());
-        let id = self.runtime().handle().id();
+        WORLDS.lock().remove(&self.runtime().handle().id());
         self.runtime = None;
-        WORLDS.lock().remove(&id);
         self.world.shown.lock().look();
     }
 }
