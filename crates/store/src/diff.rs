@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow::buffer::BooleanBuffer;
+use parking_lot::Mutex;
 use rowtide_core::{Offset, Result, Rows, StreamSchema};
 
 use crate::hash::RowHasher;
@@ -37,51 +38,54 @@ const VIEWED: u64 = 0;
 const SCANNED: u64 = 1;
 const TOUCHED: u64 = 2;
 
-impl Diff {
-    /// Keys that changed after `since` are left out, because the scan may have read them at any moment.
-    pub fn new(head: &Head, spool: &Spool, since: Offset) -> Result<Self> {
-        Self::compare(head, spool, since, false)
+/// A comparison that is under way. Its two sides can be added at the same time.
+pub struct Differ {
+    head: Head,
+    schema: Arc<StreamSchema>,
+    by_row_hash: bool,
+    /// With the number of rows added to each side.
+    records: Mutex<(Partitions, [u64; 3])>,
+}
+
+impl Differ {
+    /// For the view at `head`. A scan of a source has no copy numbers, so with `of_source`, one copy is taken to differ
+    /// of each row that a table with no key has more or less often than the view.
+    pub fn new(head: &Head, schema: &Arc<StreamSchema>, of_source: bool) -> Self {
+        let records = Mutex::new((Partitions::new(head.dir()), [0; 3]));
+        Self { head: head.clone(), schema: schema.clone(), by_row_hash: of_source && schema.has_hidden_key(), records }
     }
 
-    /// The same for a scan of a source, which has no copy numbers. Of a row that a table with no key has more or less
-    /// often than the view, one copy is taken to differ.
-    pub fn of_scan(head: &Head, spool: &Spool, since: Offset) -> Result<Self> {
-        Self::compare(head, spool, since, spool.schema().has_hidden_key())
+    pub fn add_view(&self) -> Result<View> {
+        let view = View::resolve(&self.head, &self.schema, self.head.offset())?;
+        view.rows(&self.schema).try_for_each(|rows| self.add(VIEWED, &rows?))?;
+        Ok(view)
     }
 
-    fn compare(head: &Head, spool: &Spool, since: Offset, by_row_hash: bool) -> Result<Self> {
-        let mut schema = StreamSchema::clone(head.catalog.streams[&spool.schema().stream].schema());
+    /// Takes the spool's rows, in its order.
+    pub fn add_scanned(&self, rows: &Rows) -> Result<()> {
+        self.add(SCANNED, rows)
+    }
+
+    /// Keys that changed from `since` to `now` are left out, because the scan may have read them at any moment.
+    pub fn finish(self, view: View, spool: &Spool, since: Offset, now: &Head) -> Result<Diff> {
+        let mut schema = StreamSchema::clone(now.catalog.streams[&self.schema.stream].schema());
         schema.widen_as(spool.schema());
-        let (schema, spool) = (Arc::new(schema), spool.head());
-        let view = View::resolve(head, &schema, head.offset())?;
+        if schema.columns != self.schema.columns {
+            // A widened column hashes otherwise.
+            return Self::new(now, &schema.into(), self.by_row_hash).compare(spool, since);
+        }
         let key = Arc::new(schema.project(&schema.key_indexes()));
+        now.changes(&key, since.min(self.head.offset()), now.offset())
+            .try_for_each(|rows| self.add(TOUCHED, &rows?))?;
 
-        let mut partitions = Partitions::new(head.dir());
-        let mut add = |side: u64, batches: &mut dyn Iterator<Item = Result<Rows>>| -> Result<u64> {
-            let mut count = 0;
-            for rows in batches {
-                let rows = rows?;
-                let mut key = rows.key();
-                key.truncate(if by_row_hash { 1 } else { key.len() });
-                let (mut keys, mut values) = (RowHasher::new(&key), RowHasher::new(&rows.values));
-                for row in 0..rows.len() {
-                    partitions.push((keys.hash(row), count << 2 | side, values.hash(row) as u64))?;
-                    count += 1;
-                }
-            }
-            Ok(count)
-        };
-        let viewed = add(VIEWED, &mut view.rows(&schema))?;
-        let scanned = add(SCANNED, &mut spool.changes(&schema, Offset::default(), spool.offset()))?;
-        add(TOUCHED, &mut head.changes(&key, since, head.offset()))?;
-
+        let (partitions, [viewed, scanned, _]) = self.records.into_inner();
         let mut sets = [scanned, scanned, viewed, viewed].map(no_rows);
         let [only_scanned, changed_scanned, changed_viewed, only_viewed] = &mut sets;
         partitions.fold(
             |sides: &mut Sides, tagged, hash| match tagged & 3 {
                 TOUCHED => sides.touched = true,
                 side => {
-                    sides.rows[side as usize] = Some((tagged >> 2, if by_row_hash { 0 } else { hash }));
+                    sides.rows[side as usize] = Some((tagged >> 2, if self.by_row_hash { 0 } else { hash }));
                     sides.surplus += if side == VIEWED { 1 } else { -1 };
                 }
             },
@@ -97,7 +101,36 @@ impl Diff {
             },
         )?;
         let [only_scanned, changed_scanned, changed_viewed, only_viewed] = sets.map(|mut set| set.finish());
-        Ok(Self { schema, view, spool, only_scanned, changed_scanned, changed_viewed, only_viewed })
+        let (schema, spool) = (self.schema, spool.head());
+        Ok(Diff { schema, view, spool, only_scanned, changed_scanned, changed_viewed, only_viewed })
+    }
+
+    fn compare(self, spool: &Spool, since: Offset) -> Result<Diff> {
+        let (view, scanned, now) = (self.add_view()?, spool.head(), self.head.clone());
+        scanned
+            .changes(&self.schema, Offset::default(), scanned.offset())
+            .try_for_each(|rows| self.add_scanned(&rows?))?;
+        self.finish(view, spool, since, &now)
+    }
+
+    fn add(&self, side: u64, rows: &Rows) -> Result<()> {
+        let mut key = rows.key();
+        key.truncate(if self.by_row_hash { 1 } else { key.len() });
+        let (mut keys, mut values) = (RowHasher::new(&key), RowHasher::new(&rows.values));
+        let hashes: Vec<_> = (0..rows.len()).map(|row| (keys.hash(row), values.hash(row) as u64)).collect();
+        let (partitions, counts) = &mut *self.records.lock();
+        let first = counts[side as usize];
+        counts[side as usize] += rows.len() as u64;
+        (first..).zip(hashes).try_for_each(|(number, (key, values))| partitions.push((key, number << 2 | side, values)))
+    }
+}
+
+impl Diff {
+    /// Keys that changed after `since` are left out.
+    pub fn new(head: &Head, spool: &Spool, since: Offset) -> Result<Self> {
+        let mut schema = StreamSchema::clone(head.catalog.streams[&spool.schema().stream].schema());
+        schema.widen_as(spool.schema());
+        Differ::new(head, &schema.into(), false).compare(spool, since)
     }
 
     /// The stream's schema, with the columns widened that the scan had to widen.

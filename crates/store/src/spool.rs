@@ -9,7 +9,6 @@ use rowtide_core::{Key, Offset, Position, Result, Rows, StreamId, StreamSchema};
 use crate::{Head, Log, Stream, Writer, files};
 
 pub struct Spool {
-    log: Arc<Log>,
     writer: Writer,
     stream: StreamId,
 }
@@ -18,7 +17,7 @@ impl Spool {
     /// Opens or starts the spool in a folder. `stream` may have gained versions since it was started.
     pub fn open(dir: &Path, stream: &Stream) -> Result<Self> {
         let log = Log::open(dir)?;
-        let mut spool = Self { writer: Writer::open(&log, 0)?, log, stream: stream.id() };
+        let mut spool = Self { writer: Writer::open(&log, 0)?, stream: stream.id() };
         if spool.writer.catalog().streams.is_empty() {
             let first = StreamSchema { version: 0, since: Offset::default(), ..StreamSchema::clone(stream.schema()) };
             spool.writer.add_stream(Stream { versions: vec![first.into()], gaps: Vec::new(), ..stream.clone() });
@@ -42,16 +41,15 @@ impl Spool {
     }
 
     pub fn rows_read(&self) -> u64 {
-        self.log.head().count(self.stream).changes
+        self.head().count(self.stream).changes
     }
 
-    /// Stores a chunk. With no `cursor` to keep, the scan would resume from the one before.
+    /// Stores a chunk. With no `cursor` to keep it is not synced, and the scan would resume from the one before.
     pub fn append(&mut self, rows: Rows, cursor: Option<Option<&Key>>) -> Result<()> {
         let rows = self.writer.fit(rows)?;
         self.writer.append_numbered(rows, 0)?;
-        if let Some(cursor) = cursor {
-            self.writer.set_position(Some(Position(serde_json::to_string(&cursor).expect("plain data"))));
-        }
+        let Some(cursor) = cursor else { return Ok(()) };
+        self.writer.set_position(Some(Position(serde_json::to_string(&cursor).expect("plain data"))));
         self.writer.commit().map(drop)
     }
 
@@ -60,6 +58,6 @@ impl Spool {
     }
 
     pub(crate) fn head(&self) -> Head {
-        self.log.head()
+        self.writer.uncommitted()
     }
 }

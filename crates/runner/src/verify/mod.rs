@@ -125,5 +125,5 @@ async fn until_valid<T, F: Future<Output = Result<Option<T>>>>(attempt: impl Fn(
 }
 
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(|_| Error::failed("an internal error ended the comparison"))?
+    spooling::ended(&mut tokio::task::spawn_blocking(work)).await
 }

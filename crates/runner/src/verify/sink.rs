@@ -1,7 +1,6 @@
 //! A sink's table against the view.
 
 use rowtide_core::{Error, ErrorKind, Operation, Result, Rows};
-use rowtide_store::Diff;
 
 use super::spooling::{Spooled, Spooling};
 use super::{Differences, Outcome, Subject, blocking, until_valid};
@@ -47,21 +46,21 @@ impl Subject<'_> {
         };
         let since = delivered_until(contents.progress(), source, stream.id()).filter(|since| *since > schema.since);
         let Some(since) = since else { return held_back.first().map_or(Ok(None), |held| Err(held.error.clone())) };
-        let mut spooling = Spooling::start(self, &stream)?;
+        let mut spooling = Spooling::start(self, &before, &stream, false)?;
         while let Some(values) = contents.next().await? {
             spooling.append(Rows::scanned(schema, values, Operation::Backfill, 0)).await?;
         }
         drop(contents);
-        let spooled = spooling.finish().await?;
         let after = self.runner.store().log(source)?.head();
         if after.catalog.streams.get(&stream.id()).is_none_or(|now| now.schema() != schema || now.superseded) {
             return Ok(None);
         }
+        let at = after.offset();
+        let (diff, spooled) = spooling.compare(since, after).await?;
         blocking(move || {
-            let diff = Diff::new(&after, &spooled.spool, since)?;
             let found =
                 Differences::new(spooled.spool.rows_read(), diff.viewed(false), diff.scanned(false), diff.changed())?;
-            let patch = (diff.schema() == stream.schema()).then(|| Patch { diff, at: after.offset() });
+            let patch = (diff.schema() == stream.schema()).then(|| Patch { diff, at });
             Ok(Some(Compared { found, patch, _spooled: spooled }))
         })
         .await

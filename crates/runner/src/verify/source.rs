@@ -1,7 +1,7 @@
 //! A view against its source table.
 
 use rowtide_core::Result;
-use rowtide_store::{Diff, Standing};
+use rowtide_store::Standing;
 
 use super::spooling::Spooling;
 use super::{Differences, Outcome, Subject, blocking, until_valid};
@@ -25,7 +25,7 @@ impl Subject<'_> {
         let (before, stream) = self.settled().await?;
         let plan = &self.source.plan;
         let mut scan = plan.connector.open_scan(&stream.table).await?;
-        let (mut spooling, mut cursor) = (Spooling::start(self, &stream)?, None);
+        let (mut spooling, mut cursor) = (Spooling::start(self, &before, &stream, true)?, None);
         loop {
             let Some(chunk) = scan.next(cursor.as_ref()).await? else { return Ok(None) };
             let Scanned { rows, cursor: next, .. } = Scanned::new(plan, &stream, chunk);
@@ -37,14 +37,13 @@ impl Subject<'_> {
             }
         }
         drop(scan);
-        let spooled = spooling.finish().await?;
         let (after, now) = self.settled().await?;
         // Whatever was mended meanwhile was appended, so its key counts as changed. A new column is not.
         if now.id() != stream.id() || now.table != stream.table || after.standing(&now) != Standing::Complete {
             return Ok(None);
         }
+        let (diff, spooled) = spooling.compare(before.offset(), after).await?;
         blocking(move || {
-            let diff = Diff::of_scan(&after, &spooled.spool, before.offset())?;
             Differences::new(spooled.spool.rows_read(), diff.scanned(false), diff.viewed(false), diff.changed())
                 .map(Some)
         })

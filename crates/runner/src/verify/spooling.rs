@@ -1,16 +1,17 @@
-//! A spool that lasts for one comparison, and is written while the next rows are being read.
+//! A spool that lasts for one comparison, and is written while the next rows are being read. Both sides
+//! are hashed meanwhile, so little is left to do after the last row.
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use rowtide_core::{Error, Result, Rows};
-use rowtide_store::{Spool, Stream};
+use rowtide_core::{Error, Offset, Result, Rows};
+use rowtide_store::{Diff, Differ, Head, Spool, Stream, View};
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
-use super::Subject;
+use super::{Subject, blocking};
 use crate::capture::spools_dir;
 
 /// The spools that capture must not sweep away. One that a kill leaves behind is no longer listed, and so goes.
@@ -38,6 +39,8 @@ impl Drop for SpoolClaim {
 pub struct Spooling {
     rows: mpsc::Sender<Rows>,
     writing: JoinHandle<Result<Spooled>>,
+    viewing: JoinHandle<Result<View>>,
+    differ: Arc<Differ>,
 }
 
 pub struct Spooled {
@@ -49,37 +52,44 @@ pub struct Spooled {
 struct Folder(SpoolClaim);
 
 impl Spooling {
-    pub fn start(subject: &Subject, stream: &Arc<Stream>) -> Result<Self> {
+    pub fn start(subject: &Subject, head: &Head, stream: &Arc<Stream>, of_source: bool) -> Result<Self> {
         let (name, stream) = (format!("verify-{:016x}", fastrand::u64(..)), stream.clone());
         let dir = spools_dir(&*subject.runner.store().log(&subject.source.plan.name)?).join(&name);
         let folder = Folder(SpoolClaim::new(&subject.runner.shared.spools_in_use, &dir).expect("its name is random"));
         let (rows, mut incoming) = mpsc::channel(1);
+        let differ = Arc::new(Differ::new(head, stream.schema(), of_source));
+        let (for_view, for_rows) = (differ.clone(), differ.clone());
+        let viewing = tokio::task::spawn_blocking(move || for_view.add_view());
         let writing = tokio::task::spawn_blocking(move || {
             let mut spool = Spool::open(&dir, &stream)?;
             while let Some(rows) = incoming.blocking_recv() {
+                for_rows.add_scanned(&rows)?;
                 spool.append(rows, None)?;
             }
             Ok(Spooled { spool, _folder: folder })
         });
-        Ok(Self { rows, writing })
+        Ok(Self { rows, writing, viewing, differ })
     }
 
     pub async fn append(&mut self, rows: Rows) -> Result<()> {
         match self.rows.send(rows).await {
             Ok(()) => Ok(()),
-            Err(_) => written(&mut self.writing).await.map(drop),
+            Err(_) => ended(&mut self.writing).await.map(drop),
         }
     }
 
-    pub async fn finish(self) -> Result<Spooled> {
-        let Self { rows, mut writing } = self;
+    /// See [`Differ::finish`]. The result reads from the spool.
+    pub async fn compare(self, since: Offset, now: Head) -> Result<(Diff, Spooled)> {
+        let Self { rows, mut writing, mut viewing, differ } = self;
         drop(rows);
-        written(&mut writing).await
+        let (spooled, view) = (ended(&mut writing).await?, ended(&mut viewing).await?);
+        let differ = Arc::into_inner(differ).expect("both sides have ended");
+        blocking(move || Ok((differ.finish(view, &spooled.spool, since, &now)?, spooled))).await
     }
 }
 
-async fn written(writing: &mut JoinHandle<Result<Spooled>>) -> Result<Spooled> {
-    writing.await.map_err(|_| Error::failed("an internal error ended the comparison"))?
+pub async fn ended<T>(work: &mut JoinHandle<Result<T>>) -> Result<T> {
+    work.await.map_err(|_| Error::failed("an internal error ended the comparison"))?
 }
 
 impl Drop for Folder {
