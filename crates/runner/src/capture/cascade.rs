@@ -96,6 +96,13 @@ impl Capture {
         let lookup = Lookup(step.columns.iter().map(|id| (*id, is_text(id))).collect());
         let number = self.open_lookup(id, &lookup)?;
         let lacks_rows = stream.scan.is_some() || self.open_fill(id)?.queued() > 0;
+        let moves_keys = action == Action::Cascade
+            && moves[0].1.is_some()
+            && step.columns.iter().any(|id| stream.schema().key.contains(id));
+        // A row that is not at hand would move to a key that nothing reads, such as one behind a scan's cursor.
+        if lacks_rows && moves_keys {
+            return Ok(false);
+        }
         if lacks_rows {
             let deletes = action == Action::Cascade && moves[0].1.is_none();
             let is_moved = |column: &ColumnId| deletes || step.reference.columns.contains(column);
