@@ -8,7 +8,7 @@ use rowtide_core::{Column, Key, Offset, Operation, Rows, StreamId};
 use rowtide_store::{Entry, Head, Log, Reader, Standing, Stream, View};
 use serde::Deserialize;
 
-use crate::database::{Change, Database, LogKind, Row, WIDE, from_rows, index_of};
+use crate::database::{Change, Database, Row, from_rows, index_of};
 use crate::process::SOURCE;
 use crate::sink::{FakeSink, Stored};
 use crate::source::number;
@@ -167,7 +167,9 @@ impl Audit {
             };
             assert_eq!(names(&schema.columns), names(&source.table.columns), "{what}");
             assert_same(&what, &source.table.columns, rows_of(&self.views, stream.id()), source.rows.iter());
-            if before.complete.contains(&stream.id()) {
+            // A gap may lie wholly inside one commit.
+            let has_gap = stream.gaps.iter().any(|gap| gap.after.offset == self.offset);
+            if before.complete.contains(&stream.id()) && !has_gap {
                 let stored = open.remove(&stream.id()).unwrap_or_default();
                 assert_once(&what, stream, stored, before.position.unwrap() + 1..=position, database);
             }
@@ -186,26 +188,20 @@ fn assert_once(
     numbers: impl Iterator<Item = usize>,
     model: &Database,
 ) {
-    let (index, mut wanted, mut may_skip, mut has_cascade) = (index_of(&stream.table.name), Vec::new(), false, false);
+    let (index, mut wanted, mut has_cascade) = (index_of(&stream.table.name), Vec::new(), false);
     for (number, commit) in numbers.map(|number| (number, &model.history[number])) {
         let changes = commit.changes.iter().filter(|(table, _)| *table == index);
         for (_, change) in changes {
             has_cascade |= matches!(change, Change::Cascade { .. });
-            for logged in change.logged(&commit.after[index].table, model.log) {
-                // A change that cannot be completed is left out, and a later one of its commit may settle its key.
-                let is_narrow = model.log == LogKind::OmitsLarge && logged.row["body"].len() < WIDE;
-                may_skip |= logged.is_unread || (is_narrow && !logged.omitted.is_empty());
-                wanted.push(stamp(number, logged.operation, &logged.row));
-            }
+            let logged = change.logged(&commit.after[index].table, model.log);
+            wanted.extend(logged.iter().map(|logged| stamp(number, logged.operation, &logged.row)));
         }
     }
     if has_cascade {
         // Its rows come in no set order.
         [&mut stored, &mut wanted].into_iter().for_each(|rows| rows.sort());
     }
-    let mut rest = wanted.iter();
-    let is_once = stored == wanted || (may_skip && stored.iter().all(|row| rest.any(|wanted| wanted == row)));
-    assert!(is_once, "{what} does not hold each change once: {} rows for {}", stored.len(), wanted.len());
+    assert!(stored == wanted, "{what} does not hold each change once: {} rows for {}", stored.len(), wanted.len());
 }
 
 fn stamp(transaction: usize, operation: Operation, row: &Row) -> Stamp {
