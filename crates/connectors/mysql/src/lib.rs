@@ -8,4 +8,6 @@ mod types;
 mod wire;
 
 pub use sink::*;
+#[doc(hidden)]
+pub use source::fuzz;
 pub use source::{MySqlSource, SourceConfig};

@@ -6,4 +6,6 @@ mod source;
 mod wire;
 
 pub use sink::{Existing, PostgresSink, SinkConfig};
+#[doc(hidden)]
+pub use source::fuzz;
 pub use source::{PostgresSource, SourceConfig};

@@ -11,6 +11,8 @@ const FAMILY: &str = "CREATE TABLE parent (id int PRIMARY KEY);
     INSERT INTO toy VALUES (100, 10), (200, 20), (400, 40);";
 
 scripts! {
+    [Kind::PlainMySql, Kind::MariaDb];
+
     keys_trees_and_unchecked_sessions: "CREATE TABLE a (code varchar(9) PRIMARY KEY);
         CREATE TABLE b (code varchar(9), n int, PRIMARY KEY (code, n), FOREIGN KEY (code) REFERENCES a (code) ON UPDATE CASCADE ON DELETE CASCADE);
         CREATE TABLE c (id int PRIMARY KEY, code varchar(9), n int, FOREIGN KEY (code, n) REFERENCES b (code, n) ON UPDATE CASCADE ON DELETE SET NULL);

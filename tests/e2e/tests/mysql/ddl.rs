@@ -3,6 +3,8 @@
 use crate::{ITEMS, Kind, Shop, scripts};
 
 scripts! {
+    Kind::ALL;
+
     columns_that_are_added_moved_and_swapped_need_no_scan: ITEMS => [
         "ALTER TABLE items ADD other varchar(20) FIRST; INSERT INTO items VALUES ('a', 4, 'b', 4)",
         "ALTER TABLE items RENAME COLUMN name TO other, RENAME COLUMN other TO name; INSERT INTO items VALUES ('c', 5, 'd', 5)",

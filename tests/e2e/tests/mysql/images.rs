@@ -6,6 +6,8 @@ const DOCS: &str = "CREATE TABLE docs (id int PRIMARY KEY, n int DEFAULT 7, day 
     INSERT INTO docs VALUES (1, 1, '2020-01-02', 1.5, 'a'), (2, NULL, NULL, NULL, 'b'), (3, 3, NULL, 3, NULL);";
 
 scripts! {
+    Kind::ALL;
+
     rows_that_the_log_cannot_complete_are_read: format!("{DOCS} CREATE TABLE twins (a int DEFAULT 1, b int);
         CREATE TABLE sums (id int PRIMARY KEY, a int, b int, total int AS (a + b) VIRTUAL); INSERT INTO sums (id, a, b) VALUES (1, 1, 1);
         CREATE TABLE defaulted (id int PRIMARY KEY DEFAULT 5, n int)") => [
@@ -54,7 +56,7 @@ fn partial_json_updates_are_applied() {
            INSERT INTO docs SELECT 2, other, JSON_SET(j, '$.pad', REPEAT('y', 500)) FROM docs"#,
     );
     let product = shop.followed();
-    for (image, changes) in [("FULL", 6), ("MINIMAL", 6)] {
+    for image in ["FULL", "MINIMAL"] {
         shop.sql(&format!(
             r#"SET binlog_row_value_options = PARTIAL_JSON, binlog_row_image = {image};
                UPDATE docs SET j = JSON_SET(j, '$."a.b \\"c\\""', '{image}');
@@ -62,7 +64,8 @@ fn partial_json_updates_are_applied() {
                UPDATE docs SET j = JSON_REPLACE(j, '$.pad', LENGTH('{image}'))"#
         ));
         product.catch_up().never_says("reconciling");
-        assert_eq!(shop.history(&product, "docs", "id").len(), changes);
+        // With no old document in the log, the row is read instead.
+        assert_eq!(shop.history(&product, "docs", "id").len(), 6);
         shop.assert_equal(&product);
     }
 }

@@ -32,8 +32,8 @@ fn numbers(count: u32) -> String {
 /// Runs the steps on each kind of server, past an installation that catches up after each and one that meets them all
 /// at once. Both must then equal the source.
 #[track_caller]
-fn script(setup: &str, steps: &[&str], outcome: Outcome) {
-    for kind in Kind::ALL {
+fn script(kinds: &[Kind], setup: &str, steps: &[&str], outcome: Outcome) {
+    for &kind in kinds {
         let shop = Shop::new(kind, setup);
         let (stepwise, late) = (shop.followed(), shop.followed());
         for step in steps {
@@ -45,10 +45,10 @@ fn script(setup: &str, steps: &[&str], outcome: Outcome) {
     }
 }
 
-/// One test for each `name: setup => [steps], outcome`.
+/// One test for each `name: setup => [steps], outcome`, on these kinds of server.
 macro_rules! scripts {
-    ($($name:ident: $setup:expr => $steps:expr, $outcome:ident;)*) => {
-        $(#[test] fn $name() { crate::script(&$setup, &$steps, crate::Outcome::$outcome) })*
+    ($kinds:expr; $($name:ident: $setup:expr => $steps:expr, $outcome:ident;)*) => {
+        $(#[test] fn $name() { crate::script(&$kinds, &$setup, &$steps, crate::Outcome::$outcome) })*
     };
 }
 use scripts;

@@ -38,9 +38,12 @@ impl Kind {
 
     pub fn launch(self, settings: &[&str]) -> Arc<MySql> {
         let own: &[&str] = match self {
-            Self::PlainMySql => {
-                &["--gtid-mode=OFF", "--loose-innodb-native-foreign-keys=ON", "--binlog-row-metadata=FULL"]
-            }
+            Self::PlainMySql => &[
+                "--gtid-mode=OFF",
+                "--enforce-gtid-consistency=OFF",
+                "--loose-innodb-native-foreign-keys=ON",
+                "--binlog-row-metadata=FULL",
+            ],
             _ => &[],
         };
         let settings = own.iter().chain(settings).map(|setting| setting.to_string()).collect();
@@ -140,7 +143,7 @@ impl Shop {
             "SELECT table_name, GROUP_CONCAT(column_name) FROM information_schema.columns
              JOIN information_schema.tables USING (table_schema, table_name)
              WHERE table_schema = DATABASE() AND table_type = 'BASE TABLE' AND LEFT(table_name, 1) <> '_'
-               AND data_type REGEXP 'int$|char|text|enum|set|json|^time$|uuid|inet' AND column_type NOT LIKE '%zerofill'
+               AND data_type REGEXP '[lmgy]int|^int|char|text|enum|set|json|^time$|uuid|inet' AND column_type NOT LIKE '%zerofill'
              GROUP BY table_name",
         );
         for (table, columns) in tables.iter().map(|line| line.split_once('|').unwrap()) {

@@ -26,7 +26,8 @@ fn prepared_rows_that_are_rolled_back_never_show() {
 
 #[test]
 fn savepoints_and_rollbacks_beside_a_table_that_has_no_transactions() {
-    for kind in Kind::ALL {
+    // GTIDs forbid such a transaction.
+    for kind in [Kind::PlainMySql, Kind::MariaDb] {
         let shop = Shop::new(kind, &format!("{ITEMS} CREATE TABLE notes (id int PRIMARY KEY) ENGINE = MyISAM"));
         let product = shop.followed();
         shop.sql(
@@ -43,7 +44,7 @@ fn savepoints_and_rollbacks_beside_a_table_that_has_no_transactions() {
 
 #[test]
 fn a_large_transaction_with_a_row_of_several_packets() {
-    for kind in [Kind::MySql, Kind::MariaDb] {
+    for kind in [Kind::PlainMySql, Kind::MariaDb] {
         let shop = Shop::alone(
             kind,
             "CREATE TABLE big (id int PRIMARY KEY, body longtext); CREATE TABLE notes (id int PRIMARY KEY) ENGINE = MyISAM",

@@ -208,6 +208,11 @@ impl Described {
                 format!("the column {:?} is stored in an old format", row[1]),
                 format!("ALTER TABLE {quoted} FORCE;"),
             ))
+        } else if shape.key.iter().any(|(place, _)| shape.fields[*place].labels().contains(&None)) {
+            Some((
+                "its key has a label that the catalog cannot spell".into(),
+                "take emoji and `?` out of the labels".into(),
+            ))
         } else {
             shape.fields.iter().find(is_unknown).map(|field| {
                 let message = format!("the type of the column {:?} is not supported", field.name);

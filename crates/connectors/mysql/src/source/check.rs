@@ -6,7 +6,7 @@ use rowtide_core::{ByteSize, Error, Finding, Position, Result, Severity, TableNa
 
 use super::catalog::Catalog;
 use super::config::Settings;
-use super::dump::Dump;
+use super::dump::{Dump, Start};
 use super::place::{Anchor, Bearing, Place};
 use super::session::{NO_SUCH_RIGHT, Session};
 use crate::connect::{quote, quote_table};
@@ -28,21 +28,22 @@ pub async fn check(settings: &Arc<Settings>) -> Result<Vec<Finding>> {
     }
     let end = session.end().await;
     let may_watch = session.wire.last_error != NO_SUCH_RIGHT || end.is_ok();
-    // The server looks at the right before it looks for the file.
-    if let Err(error) = Dump::beside(settings, &end.map(|end| end.at).unwrap_or_default()).await {
-        tracing::debug!("{error}");
-        findings.push(grants.finding(Severity::Fault, "may not read the binary log", "REPLICATION SLAVE ON *.*"));
+    // The server looks at the right before it looks for the file. A reader with the id zero displaces no other.
+    match Dump::open(settings, Start::At(&end.map(|end| end.at).unwrap_or_default()), 0).await {
+        Err(error) if error.message.starts_with("Access denied") => {
+            findings.push(grants.finding(Severity::Fault, "may not read the binary log", "REPLICATION SLAVE ON *.*"));
+        }
+        outcome => findings.extend(outcome.err().map(Finding::from)),
     }
+    findings.extend(check_names(&mut session, &grants).await?);
     if !may_watch {
         findings.push(grants.finding(
             Severity::Fault,
             "may not ask where the binary log ends",
             "REPLICATION CLIENT ON *.*",
         ));
-        findings.extend(check_names(&mut session, &grants).await?);
         return Ok(findings);
     }
-    findings.extend(check_names(&mut session, &grants).await?);
     let catalog = session.catalog().await?;
     findings.extend(check_tables(&session, &catalog, &grants));
     findings.push(check_retention(&mut session).await?);

@@ -8,6 +8,7 @@ mod check;
 mod config;
 mod dump;
 mod evolve;
+pub mod fuzz;
 mod gtid;
 mod keys;
 mod links;

@@ -18,7 +18,7 @@ use crate::connect::{quote, quote_table};
 use crate::input::Input;
 use crate::types::Family;
 
-const CHUNK_BYTES: usize = 6 << 20;
+const CHUNK_BYTES: usize = 4 << 20;
 /// Rows beyond this are let go and read again, in case they suddenly grow wider.
 const MOST_CHUNK_BYTES: usize = 4 * CHUNK_BYTES;
 const FIRST_CHUNK_ROWS: usize = 200;

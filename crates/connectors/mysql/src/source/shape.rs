@@ -77,9 +77,12 @@ impl Field {
         SqlType::parse(&self.sql_type)
     }
 
-    /// Whether its character set has letters that take four bytes in UTF-8.
-    pub fn has_wide_letters(&self) -> bool {
-        ["utf8mb4", "utf16", "utf16le", "utf32", "gb18030"].contains(&self.charset.as_str())
+    /// The labels of an `enum` or a `set`. The catalog is in utf8mb3 and shows any other letter as a question mark, so
+    /// a label that may have had one is `None`.
+    pub fn labels(&self) -> Vec<Option<String>> {
+        let has_wide_letters = ["utf8mb4", "utf16", "utf16le", "utf32", "gb18030"].contains(&self.charset.as_str());
+        let is_whole = |label: &String| !has_wide_letters || !label.contains('?');
+        self.parsed_type().labels().into_iter().map(|label| Some(label).filter(is_whole)).collect()
     }
 
     /// Whether every value stays as it is when the column is redefined so.

@@ -41,6 +41,8 @@ pub struct Stream {
     assembler: Assembler,
     applier: Applier,
     place: Place,
+    has_gtids: bool,
+    /// All so far, unless one of the transactions had none.
     gtids: Option<GtidSet>,
     committed: Option<(Coordinates, Instant)>,
     heard_at: Instant,
@@ -71,16 +73,17 @@ impl Stream {
         let (mut watcher, is_urgent) = (JoinSet::new(), wants_catalog.clone());
         watcher
             .spawn(Watcher { settings: settings.clone(), fences: resume.fences, is_urgent, sightings: sender }.run());
-        let assembler = Assembler::new(session.context());
+        let (assembler, has_gtids) = (Assembler::new(session.context()), session.has_gtids());
         let mut applier = Applier::new(session, resume.tables, gap, dump.at.clone()).await?;
         applier.prepared = place.prepared.iter().map(|(xid, start)| (xid.clone(), (start.clone(), None))).collect();
-        let gtids = place.gtids.as_deref().and_then(GtidSet::parse);
+        let gtids = place.gtids.as_deref().and_then(GtidSet::parse).filter(|_| has_gtids);
         let (committed, heard_at, ahead) = (None, Instant::now(), VecDeque::new());
         let mut stream = Self {
             dump,
             assembler,
             applier,
             place,
+            has_gtids,
             gtids,
             committed,
             heard_at,
@@ -89,7 +92,7 @@ impl Stream {
             wants_catalog,
             watcher,
         };
-        // The first rows of a table must find it known, and a table is only ever adopted at a sighting's own place.
+        // Tables are adopted at this sighting's place, so every change after the opening finds its table known.
         match stream.sightings.recv().await {
             Some(first) => stream.ahead.push_back(first),
             None => return Err(task_fault(stream.watcher.join_next().await)),
@@ -113,7 +116,7 @@ impl Stream {
             }
             let group = loop {
                 let Some(event) = self.dump.next()? else { return Ok(false) };
-                if event.kind == kind::PREVIOUS_GTIDS && self.gtids.is_none() {
+                if event.kind == kind::PREVIOUS_GTIDS && self.has_gtids && self.gtids.is_none() {
                     self.gtids = GtidSet::decode(event.body);
                 }
                 if let Some(group) = self.assembler.push(&event)? {

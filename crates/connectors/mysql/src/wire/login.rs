@@ -39,7 +39,8 @@ impl Wire {
             .establish(async {
                 let mut wire = Self::new(dial(endpoint).await.map_err(unreachable)?, 0);
                 wire.log_in(endpoint).await?;
-                let own = "SET character_set_results = NULL, lock_wait_timeout = 30 \
+                let own = "SET character_set_results = NULL, lock_wait_timeout = 30, max_sort_length = 8192, \
+                    sort_buffer_size = 2097152 \
                     /*!80030 , show_gipk_in_create_table_and_information_schema = ON */; \
                     SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ";
                 wire.texts(&format!("{SETTINGS}; {own}")).await?;

@@ -7,6 +7,7 @@ mod decode;
 mod describe;
 mod drift;
 mod feedback;
+pub mod fuzz;
 mod netting;
 mod pgoutput;
 mod publish;

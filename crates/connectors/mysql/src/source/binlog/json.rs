@@ -175,7 +175,7 @@ fn write_opaque(sql_type: u8, bytes: &[u8], out: &mut Vec<u8>) -> Option<()> {
         _ => {
             let lines: Vec<String> =
                 bytes.chunks(57).map(|line| base64::prelude::BASE64_STANDARD.encode(line)).collect();
-            write!(out, "base64:type{sql_type}:{}", lines.join("\n")).ok()?;
+            write!(out, "base64:type{sql_type}:{}", lines.join("\\n")).ok()?;
         }
     }
     out.push(b'"');

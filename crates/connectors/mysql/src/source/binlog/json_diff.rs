@@ -19,6 +19,8 @@ enum Node<'a> {
 enum Leg {
     Key(Vec<u8>),
     Index(usize),
+    /// `[last-2]`.
+    FromEnd(usize),
 }
 
 pub fn write_changed(document: &[u8], steps: &[u8], out: &mut Vec<u8>) -> Option<()> {
@@ -33,16 +35,18 @@ pub fn write_changed(document: &[u8], steps: &[u8], out: &mut Vec<u8>) -> Option
         };
         let mut parent = &mut root;
         for leg in way {
-            let members = parent.open(&mut room)?;
+            let members = parent.open(leg, &mut room)?;
             let place = leg.find(members).ok()?;
             parent = &mut members[place].1;
         }
-        let members = parent.open(&mut room)?;
+        let members = parent.open(last, &mut room)?;
         match (last.find(members), value, last) {
             (Ok(place), None, _) => drop(members.remove(place)),
             (Ok(place), Some(value), _) if action == REPLACE => members[place].1 = value,
             (Err(place), Some(value), Leg::Key(key)) => members.insert(place, (key.clone(), value)),
-            (Ok(place) | Err(place), Some(value), Leg::Index(_)) => members.insert(place, (Vec::new(), value)),
+            (Ok(place) | Err(place), Some(value), Leg::Index(_) | Leg::FromEnd(_)) => {
+                members.insert(place, (Vec::new(), value))
+            }
             _ => return None,
         }
     }
@@ -50,8 +54,8 @@ pub fn write_changed(document: &[u8], steps: &[u8], out: &mut Vec<u8>) -> Option
 }
 
 impl<'a> Node<'a> {
-    /// `room` bounds the work on a document whose parts overlap.
-    fn open(&mut self, room: &mut usize) -> Option<&mut Vec<(Vec<u8>, Node<'a>)>> {
+    /// `None` unless it is the kind of container that the leg goes into. `room` bounds the work on a document whose parts overlap.
+    fn open(&mut self, leg: &Leg, room: &mut usize) -> Option<&mut Vec<(Vec<u8>, Node<'a>)>> {
         if let Self::Whole(json) = self {
             let container = json.container()?;
             let member = |place| {
@@ -64,8 +68,8 @@ impl<'a> Node<'a> {
                 members: (0..container.count).map(member).collect::<Option<_>>()?,
             };
         }
-        let Self::Open { members, .. } = self else { return None };
-        Some(members)
+        let Self::Open { is_object, members } = self else { return None };
+        (*is_object == matches!(leg, Leg::Key(_))).then_some(members)
     }
 
     fn write(&self, limit: usize, out: &mut Vec<u8>) -> Option<()> {
@@ -92,6 +96,7 @@ impl Leg {
             Self::Key(key) => members.binary_search_by(|(own, _)| (own.len(), own).cmp(&(key.len(), key))),
             Self::Index(place) if *place < members.len() => Ok(*place),
             Self::Index(_) => Err(members.len()),
+            Self::FromEnd(back) => members.len().checked_sub(back.saturating_add(1)).ok_or(0),
         }
     }
 }
@@ -103,14 +108,19 @@ fn parse_path(path: &[u8]) -> Option<Vec<Leg>> {
         if let Some(inside) = rest.strip_prefix('[') {
             let index;
             (index, rest) = inside.split_once(']')?;
-            legs.push(Leg::Index(index.parse().ok()?));
+            legs.push(match index.strip_prefix("last") {
+                None => Leg::Index(index.parse().ok()?),
+                Some("") => Leg::FromEnd(0),
+                Some(back) => Leg::FromEnd(back.strip_prefix('-')?.parse().ok()?),
+            });
         } else if rest.starts_with(".\"") {
             let mut strings = serde_json::Deserializer::from_str(&rest[1..]).into_iter::<String>();
             legs.push(Leg::Key(strings.next()?.ok()?.into()));
             rest = &rest[1 + strings.byte_offset()..];
         } else {
-            let (after_dot, key) = (rest.strip_prefix('.')?, &mut "");
-            (*key, rest) = after_dot.split_at(after_dot.find(['.', '[']).unwrap_or(after_dot.len()));
+            let after_dot = rest.strip_prefix('.')?;
+            let key;
+            (key, rest) = after_dot.split_at(after_dot.find(['.', '[']).unwrap_or(after_dot.len()));
             legs.push(Leg::Key(key.as_bytes().into()));
         }
     }

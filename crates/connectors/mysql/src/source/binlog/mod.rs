@@ -19,7 +19,7 @@ pub use decode::{Child, Decoder, Route};
 pub use group::{Assembler, Ending, Group, Held};
 pub use reader::{Coordinates, Packets, Reader, kind};
 use rowtide_core::Error;
-pub use table_map::TableMap;
+pub use table_map::{Logged, TableMap};
 pub use value::{Codec, Scratch};
 
 pub fn malformed() -> Error {

@@ -90,12 +90,9 @@ impl Codec {
             | (Logged::Set(_), Family::Set) => true,
             _ => false,
         };
-        // The catalog is in utf8mb3, and shows any other letter as a question mark.
-        let is_whole = |label: &String| !label.contains('?') || !field.has_wide_letters();
-        let labels = sql_type.labels().into_iter().map(|label| Some(label).filter(is_whole)).collect();
         let (value_type, is_unsigned, is_generated) =
             (sql_type.value_type(), sql_type.is_unsigned, !field.expression.is_empty());
-        fits.then_some(Self { logged, value_type, is_generated, family, is_unsigned, charset, labels })
+        fits.then_some(Self { logged, value_type, is_generated, family, is_unsigned, charset, labels: field.labels() })
     }
 
     /// `None`, with nothing appended, if the value cannot be told from its bytes.

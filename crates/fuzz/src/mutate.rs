@@ -1,0 +1,41 @@
+//! One random change to an input.
+
+use fastrand::Rng;
+
+use crate::Input;
+
+/// Lengths, counts and type codes go wrong at these.
+const EDGES: [u8; 12] = [0, 1, 2, 4, 8, 0x7f, 0x80, 0xfb, 0xfc, 0xfd, 0xfe, 0xff];
+/// No input grows beyond these.
+const MOST_MESSAGES: usize = 30;
+const MOST_BYTES: usize = 2000;
+
+pub fn mutate(input: &mut Input, seeds: &[Input], random: &mut Rng) {
+    let other = &seeds[random.usize(..seeds.len())];
+    let (other, place) = (&other[random.usize(..other.len())], random.usize(..input.len()));
+    match random.u8(..20) {
+        0 if input.len() > 1 => drop(input.remove(place)),
+        1 if input.len() < MOST_MESSAGES => input.insert(place, other.clone()),
+        2 => input.swap(place, random.usize(..=place)),
+        _ if input[place].is_empty() => input[place].clone_from(other),
+        _ => mutate_message(&mut input[place], other, random),
+    }
+}
+
+fn mutate_message(message: &mut Vec<u8>, other: &[u8], random: &mut Rng) {
+    let at = random.usize(..message.len());
+    let span = at..message.len().min(at + random.usize(1..=8));
+    match random.u8(..12) {
+        0..=2 => message[at] ^= 1 << random.u8(..8),
+        3 | 4 => message[at] = EDGES[random.usize(..EDGES.len())],
+        5 | 6 => message[at] = message[at].wrapping_add_signed(random.i8(-3..=3)),
+        7 => message[span].fill(EDGES[random.usize(..EDGES.len())]),
+        8 => drop(message.drain(span)),
+        9 => message.truncate(at),
+        10 if message.len() < MOST_BYTES => {
+            let piece = other.iter().skip(random.usize(..other.len())).take(random.usize(1..40));
+            message.splice(at..at, piece.copied());
+        }
+        _ => random.fill(&mut message[span]),
+    }
+}
