@@ -1,0 +1,63 @@
+use rowtide_testkit::conformance::Database;
+
+use crate::{FromPostgres, ITEMS};
+
+pub fn a_narrowed_column_cuts_nothing_short<D: Database>(rig: &FromPostgres<D>) {
+    rig.source.sql(ITEMS);
+    rig.source.sql("ALTER TABLE items ADD price numeric(8,3);");
+    rig.product.catch_up();
+    let cases = [
+        ("name", "varchar(3)", "'secret'", "varchar(20)"),
+        ("name", "varchar(8)", "'secret     '", "varchar(20)"),
+        ("price", "decimal(8,1)", "7654.321", "decimal(8,3)"),
+    ];
+    for (column, narrow, value, wide) in cases {
+        rig.sink.sql(&format!("ALTER TABLE items MODIFY {column} {narrow};"));
+        rig.source.sql(&format!("UPDATE items SET {column} = {value};"));
+        let outcome = rig.product.call(&["run", "--until-caught-up"], 3);
+        outcome.says(&[&format!("does not fit the column {column}")]).never_says("secret").never_says("7654.3");
+        rig.sink.sql(&format!("ALTER TABLE items MODIFY {column} {wide};"));
+        rig.assert_verified();
+    }
+}
+
+pub fn wide_rows_and_long_keys_fit<D: Database>(rig: &FromPostgres<D>) {
+    let lengths = [60; 60].into_iter().chain([2000; 20]).enumerate();
+    let (columns, values): (String, String) =
+        lengths.map(|(n, length)| (format!(", c{n} varchar({length})"), format!(", repeat('😀', {length})"))).unzip();
+    rig.source.sql(&format!(
+        "CREATE TABLE wide (a text, b varchar(1000), c varchar(8), n int{columns}, PRIMARY KEY (a, b, c, n));
+         INSERT INTO wide VALUES (repeat('😀', 370), repeat('😀', 370), 'c', 1{values});"
+    ));
+    rig.assert_verified();
+    rig.source.sql("UPDATE wide SET a = repeat('secret', 100);");
+    rig.product.call(&["run", "--until-caught-up"], 3).says(&["does not fit the column a"]).never_says("secret");
+}
+
+pub fn a_long_transaction_with_ddl_starts_again<D: Database>(rig: &FromPostgres<D>) {
+    rig.source.sql("CREATE TABLE big (id int PRIMARY KEY, body text);");
+    rig.product.catch_up();
+    rig.source.sql(
+        "BEGIN; INSERT INTO big SELECT n, repeat('x', 100000) FROM generate_series(1, 350) n;
+         ALTER TABLE big ADD n int; INSERT INTO big VALUES (0, '', 1); COMMIT;",
+    );
+    rig.product.catch_up().says(&["starts again"]);
+    rig.assert_equal("big", "id, n");
+}
+
+pub fn check_gives_a_plain_user_all_it_needs<D: Database>(rig: &FromPostgres<D>) {
+    rig.source.sql(ITEMS);
+    let database = rig.sink.namespace();
+    rig.sink.sql(&format!("CREATE USER plain IDENTIFIED BY 'secret'; GRANT SELECT ON {database}.* TO plain;"));
+    let url = format!("mysql://plain:secret@{}", rig.sink.url().split_once('@').unwrap().1);
+    rig.product.configure(&rig.product.read("rowtide.toml").replace(&rig.sink.url(), &url).replace("table = ", "# "));
+    rig.product.call(&["check"], 1).says(&["lacks INSERT, UPDATE, DELETE, CREATE, ALTER"]).never_says("secret");
+    assert_eq!(rig.sink.rows("SHOW TABLES;"), [""; 0]);
+
+    let script = rig.product.try_call(&["check", "--sql"]).stdout;
+    rig.sink.sql(script.lines().find(|line| line.starts_with("GRANT INSERT")).unwrap());
+    rig.product.call(&["check"], 0);
+    rig.product.catch_up();
+    rig.source.sql("ALTER TABLE items ADD n int; INSERT INTO items VALUES (2, 'two', 2);");
+    rig.assert_verified();
+}
