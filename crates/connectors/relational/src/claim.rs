@@ -88,6 +88,13 @@ impl Claim {
         self.current.as_ref().map_or(&[], |record| &record.columns)
     }
 
+    /// The type that the server has for a column.
+    pub fn present_type(&self, column: &Held) -> Option<&str> {
+        let held = self.held().iter().find(|held| held.id == column.id && self.start == Start::Resume);
+        let (_, sql_type) = self.found.as_ref()?.column(self.engine, &held.unwrap_or(column).name)?;
+        Some(sql_type)
+    }
+
     /// The record of the table once it has these columns.
     pub fn record(&self, relation: String, columns: Vec<Held>) -> Record {
         let merged = match self.start {

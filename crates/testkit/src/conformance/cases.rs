@@ -177,7 +177,10 @@ pub fn types(rig: &Rig<impl Source, impl Database>) {
     rig.assert_verified();
     rig.assert_equal("kinds", "id, touched");
     if is_same_engine {
-        assert_eq!(rig.sink.rows("SELECT * FROM kinds;"), rig.source.rows("SELECT * FROM kinds;"));
+        for ((sql_type, _), n) in types.iter().zip(0..) {
+            let query = format!("SELECT id, {} FROM kinds;", rig.source.printed(&format!("c{n}"), sql_type));
+            assert_eq!(rig.sink.rows(&query), rig.source.rows(&query), "{sql_type}");
+        }
     }
 }
 

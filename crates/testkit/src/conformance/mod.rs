@@ -8,10 +8,12 @@ pub mod cases;
 mod mysql;
 mod postgres;
 mod sqlite;
+mod sqlserver;
 
 pub use mysql::{MariaDbDatabase, MySqlDatabase};
 pub use postgres::PostgresDatabase;
 pub use sqlite::SqliteDatabase;
+pub use sqlserver::SqlServerDatabase;
 
 use crate::{Product, wait_for};
 
@@ -72,6 +74,11 @@ pub trait Source: Database {
 
     /// Column types, each with literals. Unless `exotic`, every engine's sink can hold all of them.
     fn types(&self, exotic: bool) -> Vec<(&'static str, Vec<&'static str>)>;
+
+    /// What to select so that [`Database::try_sql`] can print a column.
+    fn printed(&self, column: &str, _sql_type: &str) -> String {
+        column.into()
+    }
 }
 
 /// An installation that captures the source as `db` into the sink `replica`.

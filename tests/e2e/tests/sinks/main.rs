@@ -3,9 +3,10 @@
 mod mysql;
 mod rows;
 mod shapes;
+mod sqlserver;
 mod tables;
 
-use rowtide_testkit::conformance::{MariaDbDatabase, MySqlDatabase, PostgresDatabase, Rig};
+use rowtide_testkit::conformance::{MariaDbDatabase, MySqlDatabase, PostgresDatabase, Rig, SqlServerDatabase};
 
 /// Postgres is the source wherever any would do, since it can change a table in the middle of a transaction.
 type FromPostgres<D> = Rig<PostgresDatabase, D>;
@@ -20,7 +21,7 @@ macro_rules! on {
             $(#[test]
             fn $case() {
                 let name = format!("{}_{:.40}", stringify!($module), stringify!($case));
-                $file::$case::<$sink>(&Rig::new(&name));
+                $file::$case(&Rig::<_, $sink>::new(&name));
             })*
         }
     };
@@ -58,4 +59,13 @@ on!(
     mysql::a_narrowed_column_cuts_nothing_short,
     mysql::wide_rows_and_long_keys_fit,
     mysql::check_gives_a_plain_user_all_it_needs
+);
+on!(
+    to_sqlserver,
+    SqlServerDatabase,
+    rows::a_value_that_the_engine_cannot_hold_stops_delivery,
+    sqlserver::keys_that_differ_in_trailing_blanks_do_not_overwrite_each_other,
+    sqlserver::a_key_that_is_too_long_is_not_cut_short,
+    sqlserver::a_code_page_replaces_no_character,
+    sqlserver::check_gives_a_plain_user_all_it_needs
 );

@@ -18,7 +18,8 @@ const MIGRATION: &str = "BEGIN;
 pub fn columns_change_in_the_middle_of_a_transaction<D: Database>(rig: &FromPostgres<D>) {
     rig.source.sql(TWO_TABLES);
     rig.product.catch_up();
-    rig.sink.sql("ALTER TABLE items ADD mine int; UPDATE items SET mine = 7;");
+    rig.sink.sql("ALTER TABLE items ADD mine int;");
+    rig.sink.sql("UPDATE items SET mine = 7;");
     rig.source.sql(MIGRATION);
     rig.product.catch_up().never_says("WARN");
     rig.source.sql(

@@ -1,7 +1,7 @@
 //! Fits a stream's columns into this server's types, and into InnoDB's limits on keys and rows.
 
 use rowtide_core::StreamSchema;
-use rowtide_relational::{Engine, Held};
+use rowtide_relational::{Claim, Engine, Held};
 
 use super::link::Link;
 use crate::types::{Family, SqlType};
@@ -16,10 +16,14 @@ const PAGE_BYTES: u32 = 7_900;
 /// What an unbounded string takes of each.
 const UNBOUNDED: (u32, u32) = (12, 41);
 
-pub fn fit(link: &Link, schema: &StreamSchema) -> Vec<Held> {
+pub fn fit(link: &Link, schema: &StreamSchema, claim: &Claim) -> Vec<Held> {
     let (mut columns, key) = (Engine::MySql.columns(schema), schema.key_indexes());
     for column in &mut columns {
         column.sql_type = local(link, plain(&column.sql_type));
+        // These count bytes, and someone has made room for text that takes more of them in UTF-8 than at the source.
+        if column.sql_type.ends_with("text") && claim.present_type(column) == Some("longtext") {
+            column.sql_type = "longtext".into();
+        }
     }
     fit_key(&mut columns, &key);
     fit_row(&mut columns, &key);

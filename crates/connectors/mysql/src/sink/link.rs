@@ -5,7 +5,7 @@ use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Params, Row, Value};
 use rowtide_core::{Error, Result, Rows, StreamSchema, TableName, ValueType};
 use rowtide_relational::portable::{Chunks, Connection, Layout};
-use rowtide_relational::{Found, Held, Net, unalterable};
+use rowtide_relational::{Claim, Found, Held, Net, unalterable};
 
 use super::{catalog, columns, shape, write};
 use crate::connect::{Endpoint, classify, quote, quote_table};
@@ -83,8 +83,8 @@ impl Connection for Link {
         any.map(|row: Option<Row>| row.is_some()).map_err(classify)
     }
 
-    fn columns(&self, schema: &StreamSchema) -> Vec<Held> {
-        columns::fit(self, schema)
+    fn columns(&self, schema: &StreamSchema, claim: &Claim) -> Vec<Held> {
+        columns::fit(self, schema, claim)
     }
 
     async fn add_column(&mut self, table: &TableName, column: &Held, after: &str) -> Result<()> {

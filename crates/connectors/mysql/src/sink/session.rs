@@ -138,7 +138,7 @@ impl Session {
         schema: &StreamSchema,
         undone: &mut Option<Transaction>,
     ) -> Result<Vec<Held>> {
-        let (columns, name) = (self.side.columns(schema), claim.name.clone());
+        let (columns, name) = (self.side.columns(schema, &claim), claim.name.clone());
         let plan = Plan::new(&claim, schema, &columns)?;
         // The old rows might not fit the new shape, and then they cannot wait for the commit.
         let (alters, empties_now) = (plan.alters(), plan.empties && (plan.adds_key || !plan.retypes.is_empty()));

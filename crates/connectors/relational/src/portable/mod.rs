@@ -28,7 +28,7 @@ pub trait Connection: Send + 'static {
     async fn has_rows(&mut self, table: &TableName) -> Result<bool>;
 
     /// The stream's columns, within the limits of this server's keys and rows.
-    fn columns(&self, schema: &StreamSchema) -> Vec<Held>;
+    fn columns(&self, schema: &StreamSchema, claim: &Claim) -> Vec<Held>;
 
     async fn add_column(&mut self, table: &TableName, column: &Held, after: &str) -> Result<()>;
 
@@ -98,7 +98,7 @@ pub async fn check(
         let outcome = async {
             name?;
             let claim = assess(connection, policy, schema, false, has_ledger).await?;
-            Plan::new(&claim, schema, &connection.columns(schema))?;
+            Plan::new(&claim, schema, &connection.columns(schema, &claim))?;
             Ok::<_, Error>(claim.warning(policy))
         };
         let finding = outcome.await.unwrap_or_else(|error| Some(error.into()));

@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use futures::TryStreamExt;
 use rowtide_core::{Result, Rows, StreamSchema, TableName, ValueType, text};
 use rowtide_relational::portable::{Chunks, Connection, Layout};
-use rowtide_relational::{Found, Held, Net, unalterable};
+use rowtide_relational::{Claim, Found, Held, Net, unalterable};
 use tiberius::{QueryStream, Row, ToSql};
 
 use super::shape::{self, sql_type};
@@ -98,8 +98,8 @@ impl Connection for Link {
         Ok(!texts(any.map_err(classify)?).await.map_err(classify)?.is_empty())
     }
 
-    fn columns(&self, schema: &StreamSchema) -> Vec<Held> {
-        shape::columns(schema)
+    fn columns(&self, schema: &StreamSchema, claim: &Claim) -> Vec<Held> {
+        shape::columns(schema, claim)
     }
 
     async fn add_column(&mut self, table: &TableName, column: &Held, _after: &str) -> Result<()> {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use async_trait::async_trait;
-use rowtide_core::{Result, Rows, Sink, StreamSchema, TableName};
+use rowtide_core::{Error, Result, Rows, Sink, StreamSchema, TableName};
 use rowtide_relational::portable::ledger::{self, Lease};
 use rowtide_relational::portable::{self, Layout};
 use rowtide_relational::{Plan, Policy, unalterable};
@@ -26,8 +26,9 @@ pub struct Session {
 impl Sink for Session {
     async fn declare(&mut self, schema: &StreamSchema, reload: bool) -> Result<()> {
         self.begin().await?;
-        let (link, policy, columns) = (&mut self.link, &self.policy, shape::columns(schema));
+        let (link, policy) = (&mut self.link, &self.policy);
         let mut claim = portable::claim(link, policy, schema, reload).await?;
+        let columns = shape::columns(schema, &claim);
         portable::prepare_widening(link, policy, &mut claim, schema, &columns).await?;
 
         let (plan, name) = (Plan::new(&claim, schema, &columns)?, &claim.name);
@@ -41,7 +42,9 @@ impl Sink for Session {
             link.run(&statement).await.map_err(|error| unalterable(error, &format!("table {name}")))?;
         }
         let layout = Layout::new(name.clone(), schema, &columns);
-        let record = claim.record(link.object_id(name).await?.unwrap_or_default(), columns);
+        let hidden =
+            || Error::failed(format!("the url's user has no rights on table {name}")).cure("run `rowtide check`");
+        let record = claim.record(link.object_id(name).await?.ok_or_else(hidden)?, columns);
         ledger::save(link, policy, &record, &claim.records).await?;
         ledger::prune(link, policy, &record, &claim.records).await?;
         self.tables.insert(portable::stream(schema), layout);

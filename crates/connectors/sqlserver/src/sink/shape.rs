@@ -1,7 +1,7 @@
 //! A stream's columns on this server, and the statements that give them to a table.
 
 use rowtide_core::{StreamSchema, TableName};
-use rowtide_relational::{Engine, Held, Plan};
+use rowtide_relational::{Claim, Engine, Held, Plan};
 
 use crate::connect::{SqlType, literal, quote, quote_table};
 
@@ -10,8 +10,17 @@ pub const EXACT: &str = "Latin1_General_BIN2";
 /// The most that a clustered key can take.
 const KEY_BYTES: u16 = 900;
 
-pub fn columns(schema: &StreamSchema) -> Vec<Held> {
+pub fn columns(schema: &StreamSchema, claim: &Claim) -> Vec<Held> {
     let mut columns = Engine::SqlServer.columns(schema);
+    // Someone has made it Unicode because this database's code page is not the source's.
+    for column in &mut columns {
+        let (own, is_unicode) =
+            (sql_type(column), claim.present_type(column).is_some_and(|found| found.starts_with("nvarchar")));
+        if is_unicode && has_code_page(column) {
+            column.sql_type =
+                SqlType { name: "nvarchar".into(), size: own.size.filter(|size| *size <= 4000), ..own }.to_string();
+        }
+    }
     // The server would fill such a column itself.
     columns
         .iter_mut()
@@ -34,6 +43,10 @@ pub fn columns(schema: &StreamSchema) -> Vec<Held> {
 
 pub fn sql_type(held: &Held) -> SqlType {
     SqlType::parse(held.sql_type.split(" COLLATE ").next().unwrap_or_default())
+}
+
+pub fn has_code_page(held: &Held) -> bool {
+    ["char", "varchar", "text"].contains(&sql_type(held).name.as_str())
 }
 
 pub fn define(column: &Held, is_key: bool) -> String {

@@ -5,11 +5,12 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 
+use arrow::array::ArrayRef;
 use rowtide_core::text::{self, Cells, Values};
 use rowtide_core::{Rows, ValueType};
-use rowtide_relational::Net;
 use rowtide_relational::portable::Layout;
-use tiberius::{ColumnData, TokenRow};
+use rowtide_relational::{Held, Net};
+use tiberius::{ColumnData, ToSql, TokenRow};
 
 use super::shape::{EXACT, sql_type};
 use crate::connect::Client;
@@ -17,6 +18,8 @@ use crate::connect::Client;
 /// The driver declares a longer `nvarchar` to the server as `max`, which the column would then not match.
 const MOST_CHARS: u16 = 2000;
 const MOST_BYTES: u16 = 8000;
+/// The driver's bulk load refuses a longer value, even for a `max` column.
+const MOST_LOADED_BYTES: usize = u16::MAX as usize;
 
 /// The session's temporary tables, by their columns. Each is empty between batches.
 #[derive(Default)]
@@ -38,27 +41,73 @@ impl Stages {
             client.simple_query(format!("CREATE TABLE {name} (gone bit NULL{columns});")).await?.into_results().await?;
             self.0.insert(columns.clone(), name);
         }
-        let (name, key) = (&self.0[&columns], layout.schema.key_indexes());
+        let name = &self.0[&columns];
         let cells: Vec<_> = rows.values.iter().map(|array| Cells::new(array)).collect();
+        let values = |row: usize, is_gone: bool| {
+            let wanted = move |index: usize| !is_gone || layout.schema.key.contains(&layout.held[index].id);
+            let own = cells.iter().enumerate();
+            let own =
+                own.map(move |(index, cells)| value(cells, (wanted(index) && !cells.is_null(row)).then_some(row)));
+            [ColumnData::Bit(Some(is_gone))].into_iter().chain(own)
+        };
+        let (large, small): (Vec<usize>, Vec<_>) = net.upserts.iter().partition(|row| is_large(&cells, **row));
         let mut load = client.bulk_insert(name).await?;
-        for (picked, is_gone) in [(&net.deletes, true), (&net.upserts, false)] {
+        for (picked, is_gone) in [(&net.deletes, true), (&small, false)] {
             for &row in picked {
-                let mut values = TokenRow::with_capacity(cells.len() + 1);
-                values.push(ColumnData::Bit(Some(is_gone)));
-                for (index, cells) in cells.iter().enumerate() {
-                    values
-                        .push(value(cells, (!cells.is_null(row) && (!is_gone || key.contains(&index))).then_some(row)));
-                }
-                load.send(values).await?;
+                let mut token = TokenRow::with_capacity(cells.len() + 1);
+                values(row, is_gone).for_each(|value| token.push(value));
+                load.send(token).await?;
             }
         }
-        load.finalize().await.map(|_| name.as_str())
+        load.finalize().await?;
+
+        let places: Vec<_> = (1..=cells.len() + 1).map(|number| format!("@P{number}")).collect();
+        for row in large {
+            let parameters: Vec<_> = values(row, false).map(Parameter).collect();
+            let parameters: Vec<_> = parameters.iter().map(|value| value as &dyn ToSql).collect();
+            client.execute(format!("INSERT INTO {name} VALUES ({});", places.join(", ")), &parameters).await?;
+        }
+        Ok(name)
     }
+}
+
+struct Parameter<'a>(ColumnData<'a>);
+
+impl ToSql for Parameter<'_> {
+    fn to_sql(&self) -> ColumnData<'_> {
+        self.0.clone()
+    }
+}
+
+fn is_large(cells: &[Cells], row: usize) -> bool {
+    cells.iter().any(|cells| match cells.values {
+        Values::Text(texts) => 2 * texts.value(row).len() > MOST_LOADED_BYTES,
+        Values::Bytes(bytes) => bytes.value(row).len() > MOST_LOADED_BYTES,
+        _ => false,
+    })
+}
+
+/// The first column with a value that is longer than its type allows.
+pub fn overlong<'a>(layout: &'a Layout, rows: &Rows) -> Option<&'a str> {
+    let is_overlong = |(held, array): &(&Held, &ArrayRef)| {
+        let (most, cells) =
+            (sql_type(held).size.filter(|_| is_string(held)).map_or(usize::MAX, usize::from), Cells::new(array));
+        (0..rows.len()).any(|row| match cells.values {
+            Values::Text(texts) => texts.value(row).encode_utf16().count() > most,
+            Values::Bytes(bytes) => bytes.value(row).len() > most,
+            _ => false,
+        })
+    };
+    layout.held.iter().zip(&rows.values).find(is_overlong).map(|(held, _)| held.name.as_str())
+}
+
+fn is_string(held: &Held) -> bool {
+    ["char", "binary"].iter().any(|ending| sql_type(held).name.ends_with(ending))
 }
 
 fn staged_type(layout: &Layout, index: usize) -> String {
     let (column, target) = (&layout.schema.columns[index], sql_type(&layout.held[index]));
-    let is_string = target.name.ends_with("char") || target.name.ends_with("binary");
+    let is_string = is_string(&layout.held[index]);
     let length =
         |most| target.size.filter(|size| is_string && *size <= most).map_or("max".into(), |size| size.to_string());
     match column.stored_type() {

@@ -7,7 +7,8 @@ use rowtide_relational::{Net, Rejection};
 use tiberius::error::Error as Driver;
 
 use super::link::{Link, texts};
-use super::shape::{EXACT, sql_type};
+use super::shape::{EXACT, has_code_page, sql_type};
+use super::stage::overlong;
 use crate::connect::{classify, quote, quote_table};
 
 pub async fn apply(link: &mut Link, layout: &Layout, rows: &Rows, net: &Net) -> Result<()> {
@@ -16,14 +17,16 @@ pub async fn apply(link: &mut Link, layout: &Layout, rows: &Rows, net: &Net) -> 
         let stage = link.stages.load(&mut link.client, layout, rows, net).await?;
         texts(link.client.simple_query(statements(layout, stage, net, &at_risk)).await?).await
     };
-    let intact = outcome.await.map_err(|error| rejected(error, layout))?.concat();
+    let intact = outcome.await.map_err(|error| rejected(error, layout, rows))?.concat();
     if !at_risk.is_empty() && intact != [net.upserts.len().to_string()] {
         let names: Vec<_> = at_risk.iter().map(|index| layout.held[*index].name.as_str()).collect();
         let (table, names) = (&layout.table, names.join(" or "));
         return Err(Error::attention(format!(
             "table {table} rejected a row: the code page of its column {names} lacks a character"
         ))
-        .cure("at the sink, make that column nvarchar or give it the source's collation. Nothing is lost"));
+        .cure(
+            "at the sink, make that column nvarchar, or create the table empty with such a column. Nothing is lost",
+        ));
     }
     Ok(())
 }
@@ -31,7 +34,7 @@ pub async fn apply(link: &mut Link, layout: &Layout, rows: &Rows, net: &Net) -> 
 /// The columns in which the server would silently replace a character that their code page lacks.
 fn converted_to_code_page(layout: &Layout, rows: &Rows) -> Vec<usize> {
     let is_at_risk = |index: &usize| {
-        ["char", "varchar", "text"].contains(&sql_type(&layout.held[*index]).name.as_str())
+        has_code_page(&layout.held[*index])
             && rows.values[*index].as_string_opt::<i32>().into_iter().flatten().flatten().any(|text| !text.is_ascii())
     };
     (0..layout.held.len()).filter(is_at_risk).collect()
@@ -106,11 +109,11 @@ fn same_key(layout: &Layout, index: usize) -> String {
     format!("{column} = {}{spelling}", value(layout, index))
 }
 
-fn rejected(error: Driver, layout: &Layout) -> Error {
+fn rejected(error: Driver, layout: &Layout, rows: &Rows) -> Error {
     let table = format!("table {}", layout.table);
     let Driver::Server(refusal) = &error else {
         return match error {
-            Driver::BulkInput(_) => Rejection::Misfit(None).error(&table, "it is too long"),
+            Driver::BulkInput(_) => Rejection::Misfit(overlong(layout, rows)).error(&table, "it is too long"),
             error => classify(error).within(table),
         };
     };
