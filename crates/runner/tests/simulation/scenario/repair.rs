@@ -29,7 +29,7 @@ impl Scenario {
         self.world.note(format!("{damaged} rows of {} are damaged in the sink", TABLES[table]));
         let found = self.compare(false, 0, false).into_iter().map(|comparison| comparison.found.unwrap().count());
         assert_eq!(found.sum::<u64>(), damaged, "the differences that verify found");
-        for comparison in self.compare(true, 20, false) {
+        for comparison in self.compare(true, 100, false) {
             let Comparison { stream, found, after_repair, .. } = &comparison;
             assert!(comparison.is_equal(), "{stream} was not mended: {found:?}, then {after_repair:?}");
         }
