@@ -25,7 +25,7 @@ const WORKLOAD: &str = r#"
     UPDATE texts SET c0 = 'x'; INSERT INTO numbers (c0) VALUES (3); DELETE FROM times;
     /*!80300 SET gtid_next = 'AUTOMATIC:blue' */;
     XA START 'x'; INSERT INTO twins VALUES (3, 'xa'); XA END 'x'; XA PREPARE 'x'; XA COMMIT 'x';
-    BEGIN; INSERT INTO twins VALUES (4, 'a'); SAVEPOINT s; INSERT INTO notes VALUES (1); DELETE FROM twins; ROLLBACK TO s; COMMIT;
+    BEGIN; INSERT INTO twins VALUES (4, 'a'); SAVEPOINT s; /*M! INSERT INTO notes VALUES (1) */; DELETE FROM twins; ROLLBACK TO s; COMMIT;
     ALTER TABLE numbers CHANGE c1 `one` int FIRST, DROP c2, ADD (x int DEFAULT 1, KEY (x)) /*!50100 , ADD y text COMMENT 'a\'b' AFTER c0 */;
     RENAME TABLE twins TO pairs, notes TO twins; TRUNCATE pairs; CREATE INDEX i ON docs (n); DROP TABLE twins;
     FLUSH BINARY LOGS;

@@ -23,7 +23,7 @@ const TRANSACTIONS: [&str; 6] = [
     "UPDATE docs SET n = 2; UPDATE docs SET id = 'é'",
     "INSERT INTO twins VALUES (1, NULL), (1, NULL); UPDATE twins SET b = 'x'; DELETE FROM twins",
     "INSERT INTO seats VALUES (1, 'a'), (2, 'b'); UPDATE seats SET id = 3 - id",
-    "INSERT INTO parts VALUES (1), (7); UPDATE parts SET id = 8 - id; TRUNCATE low",
+    "INSERT INTO parts VALUES (1), (7); UPDATE parts SET id = 9 - id; TRUNCATE low",
     "INSERT INTO twins VALUES (2, 'y'); TRUNCATE twins, parts",
 ];
 
