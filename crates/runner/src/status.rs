@@ -1,6 +1,6 @@
 //! State, lag and progress, for `status`, progress bars and metrics.
 
-use rowtide_core::{Error, ErrorKind, Result};
+use rowtide_core::{Error, ErrorKind, Result, now_micros};
 use rowtide_store::{Head, Standing, Stream};
 use serde::{Deserialize, Serialize};
 
@@ -19,6 +19,8 @@ pub struct Status {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum State {
+    /// A source that is connecting, or waiting for its server to let capture begin.
+    Starting,
     /// A source or sink that is working.
     Running,
     /// A source or sink that is waiting out a fault which may pass.
@@ -29,6 +31,8 @@ pub enum State {
     Paused,
     /// A stream that equals its table as of the last commit.
     Complete,
+    /// A stream that has every change, but not the rows from before capture began, because `backfill` is off.
+    ChangesOnly,
     Backfilling,
     Rebuilding,
     /// A stream whose table was dropped or is no longer selected. Its rows stay.
@@ -76,7 +80,7 @@ pub struct SinkStatus {
     pub name: String,
     pub state: State,
     pub error: Option<Error>,
-    /// The span of source time that is stored but not delivered.
+    /// The span of source time that is stored but not delivered, or how long the sink has been behind if that is less.
     pub lag_seconds: f64,
     /// Rows and deletes delivered since this sink was last started.
     pub delivered: u64,
@@ -115,7 +119,9 @@ impl Runner {
                     let delivered = report.offsets.get(*source).copied().unwrap_or_default();
                     head.count(stream.id()).last.0 - delivered.max(stream.versions[0].since).0
                 };
-                streams.map(|stream| waiting(stream)).max().unwrap_or(0).max(0)
+                // Offsets are times, except that a scan's only count up from the one before.
+                let since = report.behind_since.get(*source).copied().unwrap_or(head.moment.time);
+                streams.map(|stream| waiting(stream)).max().unwrap_or(0).min((now_micros() - since) * 1000).max(0)
             };
             status.sinks.push(SinkStatus {
                 name: sink.name.clone(),
@@ -154,7 +160,11 @@ impl Runner {
         streams.sort_by(|left, right| left.name.cmp(&right.name));
         SourceStatus {
             name: name.into(),
-            state: if is_planned { task_state(task.is_some(), error.as_ref()) } else { State::Paused },
+            state: match task_state(task.is_some(), error.as_ref()) {
+                _ if !is_planned => State::Paused,
+                State::Running if task.is_some_and(|task| task.remote().is_none()) => State::Starting,
+                state => state,
+            },
             error,
             lag_seconds: gauges.lag_micros as f64 / 1e6,
             retained_bytes: gauges.retained_bytes,
@@ -168,6 +178,7 @@ impl Runner {
 fn stream_status(head: &Head, stream: &Stream, live: Option<Progress>) -> StreamStatus {
     let (state, reason, error) = match head.standing(stream) {
         Standing::Complete if stream.gone => (State::Dropped, None, None),
+        Standing::Complete if stream.unread => (State::ChangesOnly, None, None),
         Standing::Complete => (State::Complete, None, None),
         Standing::Backfilling => (State::Backfilling, None, None),
         Standing::Rebuilding(reason) => (State::Rebuilding, Some(reason), None),

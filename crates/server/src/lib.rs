@@ -32,7 +32,10 @@ fn readiness(status: &Status) -> Response {
     let mut sources = status.sources.iter().filter(|source| source.state != State::Paused);
     let is_ready = status.sinks.iter().all(|sink| sink.state == State::Running)
         && sources.all(|source| {
-            let is_whole = source.streams.iter().all(|stream| matches!(stream.state, State::Complete | State::Dropped));
+            let is_whole = source
+                .streams
+                .iter()
+                .all(|stream| matches!(stream.state, State::Complete | State::ChangesOnly | State::Dropped));
             source.state == State::Running && source.last_commit.is_some() && is_whole
         });
     match is_ready {

@@ -60,6 +60,10 @@ impl Found {
 pub fn choose(streams: &BTreeMap<StreamKey, Found>, reading: Reading) -> Result<Pins> {
     let (mut pins, streams) = (Pins::default(), streams.values().collect::<Vec<_>>());
     for source in streams.chunk_by(|left, right| left.key().0 == right.key().0) {
+        let unread = source.iter().filter(|found| found.stream.unread).map(|found| found.stream.name());
+        pins.notes.extend(
+            unread.map(|name| format!("{name} has only rows that changed since capture began, as `backfill` is off")),
+        );
         if let Reading::AsOf { time, allow_incomplete } = reading {
             past::pin(source, time, allow_incomplete, &mut pins)?;
             continue;

@@ -113,7 +113,9 @@ impl Streams {
         let near = near.min_by_key(|entry| strsim::damerau_levenshtein(name, &entry.name()));
         Error::usage(format!("there is no stream {name}")).cure(match near {
             Some(entry) => format!("did you mean {}?", entry.quoted()),
-            None if entries.is_empty() => "nothing has been captured yet: start `rowtide run`".into(),
+            None if entries.is_empty() => {
+                "nothing has been captured yet: start `rowtide run`, or see `rowtide status`".into()
+            }
             None => "list the streams with `rowtide query 'SHOW TABLES'`".into(),
         })
     }

@@ -59,6 +59,8 @@ pub struct Stream {
     pub superseded: bool,
     /// The table was dropped or is no longer selected. Its rows stay.
     pub gone: bool,
+    /// The rows that the table had before capture began were never read.
+    pub unread: bool,
     pub stopped: Option<Error>,
     pub scan: Option<Rescan>,
     /// The keyed index holds rows of this stream.
@@ -79,6 +81,7 @@ impl Stream {
             replaced_after: None,
             superseded: false,
             gone: false,
+            unread: false,
             stopped: None,
             scan: None,
             indexed: false,

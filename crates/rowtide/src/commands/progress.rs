@@ -1,4 +1,4 @@
-//! What `run` shows while it works: the progress of scans, and a reminder of each paused source.
+//! What `run` shows while it works: the progress of scans, and warnings, which it repeats now and then.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -19,10 +19,13 @@ const REMINDERS: Duration = Duration::from_secs(300);
 
 pub async fn show(owner: Arc<Owner>, config: Config) {
     let (mut bars, mut next_reminder) = (HashMap::<String, ProgressBar>::new(), Instant::now());
+    let mut warned = Vec::new();
     loop {
         let status = owner.status(&config).unwrap_or_default();
-        if Instant::now() >= next_reminder {
-            status::paused_warnings(&owner, &status).iter().for_each(|warning| tracing::warn!("{warning}"));
+        let (warnings, is_due) = (status::warnings(&owner, &config, &status), Instant::now() >= next_reminder);
+        warnings.iter().filter(|it| is_due || !warned.contains(*it)).for_each(|warning| tracing::warn!("{warning}"));
+        warned = warnings;
+        if is_due {
             next_reminder = Instant::now() + REMINDERS;
         }
         let streams = status.sources.iter().flat_map(|source| &source.streams);

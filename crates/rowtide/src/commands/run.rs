@@ -8,7 +8,7 @@ use tokio::net::TcpListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::JoinSet;
 
-use super::{Owner, progress, reload};
+use super::{Owner, Running, progress, reload, status};
 use crate::config::Config;
 use crate::socket::{self, Access, Listener};
 
@@ -75,6 +75,8 @@ impl Service {
 
     pub async fn caught_up(&self) -> Result<()> {
         let outcome = self.owner.runner.caught_up().await;
+        let Running { config, plan, .. } = self.owner.running().expect("it was given a config");
+        status::pattern_warnings(&plan, &self.owner.status(&config)?).iter().for_each(|it| tracing::warn!("{it}"));
         outcome.and(self.owner.runner.archive_overdue().await)
     }
 

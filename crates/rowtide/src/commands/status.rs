@@ -2,7 +2,7 @@
 
 use indicatif::{DecimalBytes, HumanCount};
 use rowtide_core::Result;
-use rowtide_runner::{HeldBack, Progress, State, Status};
+use rowtide_runner::{HeldBack, Plan, Progress, State, Status};
 use rowtide_sql::spell_time;
 use serde::Serialize;
 
@@ -25,7 +25,7 @@ pub async fn status(owner: &Owner, config: &Config, json: bool, reply: &mut Repl
         false => render(&status, running),
     };
     reply.print(text).await?;
-    for warning in paused_warnings(owner, &status) {
+    for warning in warnings(owner, config, &status) {
         reply.note(format!("warning: {warning}")).await?;
     }
     match owner.running() {
@@ -43,8 +43,37 @@ pub async fn status(owner: &Owner, config: &Config, json: bool, reply: &mut Repl
     Ok(if status.needs_attention() { 3 } else { 0 })
 }
 
+/// What looks like a mistake, though nothing has failed.
+pub fn warnings(owner: &Owner, config: &Config, status: &Status) -> Vec<String> {
+    let mut warnings = paused_warnings(owner, status);
+    warnings.extend(owner.plan(config).iter().flat_map(|plan| pattern_warnings(plan, status)));
+    warnings
+}
+
+/// Patterns that match nothing. Only a source that has committed has listed its tables.
+pub fn pattern_warnings(plan: &Plan, status: &Status) -> Vec<String> {
+    let empty = status
+        .sources
+        .iter()
+        .filter(|it| it.state == State::Running && it.last_commit.is_some() && it.streams.is_empty());
+    let cure = "cure: patterns in `tables` are over schema.table, and `rowtide check` tries them";
+    let mut warnings: Vec<_> =
+        empty.map(|source| format!("source {} captures no table\n  {cure}", source.name)).collect();
+    let streams: Vec<_> = status.sources.iter().flat_map(|source| &source.streams).map(|it| it.name.clone()).collect();
+    if !streams.is_empty() && status.sources.iter().all(|source| source.last_commit.is_some()) {
+        let cure = "cure: a stream's name is <source>.<schema>.<table>, and * matches any text";
+        for sink in &plan.sinks {
+            let unmatched = sink.streams.unmatched(&streams).into_iter();
+            warnings.extend(
+                unmatched.map(|it| format!("sink {}: the pattern {it} matches no stream\n  {cure}", sink.name)),
+            );
+        }
+    }
+    warnings
+}
+
 /// One for each source that has left the config without `remove`, which forgets its position.
-pub fn paused_warnings(owner: &Owner, status: &Status) -> Vec<String> {
+fn paused_warnings(owner: &Owner, status: &Status) -> Vec<String> {
     let paused = status.sources.iter().filter(|source| source.state == State::Paused).map(|source| &source.name);
     let warning = |name| {
         format!(
@@ -70,7 +99,7 @@ pub fn spell_progress(Progress { rows_read, estimated_rows }: Progress) -> Strin
 }
 
 fn render(status: &Status, running: bool) -> String {
-    let state = |state: State| format!("{state:?}").to_lowercase();
+    let state = |state: State| serde_json::json!(state).as_str().unwrap_or_default().to_owned();
     let seconds = |lag: f64| format!("{lag:.3} s");
     let mut parts = vec![format!("Rowtide is {}.\n", if running { "running" } else { "not running" })];
 

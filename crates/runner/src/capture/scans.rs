@@ -169,7 +169,7 @@ impl Capture {
             self.writer.stream_mut(id).current_after = Some(offset);
         }
         let finished = self.writer.stream_mut(id);
-        (finished.scan, finished.stopped) = (None, None);
+        (finished.scan, finished.stopped, finished.unread) = (None, None, false);
         let live = self.live.entry(id).or_default();
         (live.scan, live.recent) = (None, None);
         self.jobs.gauges.lock().scans.remove(&id);

@@ -82,6 +82,10 @@ impl Capture {
             }
         };
         self.routes.insert(table_id, id);
+        let stream = self.writer.stream(id);
+        if self.plan.backfill && stream.unread && stream.scan.is_none() {
+            self.rescan(id, "`backfill` was turned on");
+        }
         Ok(())
     }
 
@@ -123,6 +127,7 @@ impl Capture {
             (old.superseded, old.scan) = (true, None);
             (stream.current_after, stream.scan) = (None, Some(Rescan::new(Some(reason))));
         }
+        stream.unread = stream.scan.is_none();
         self.writer.add_stream(stream);
         self.untended = true;
         id

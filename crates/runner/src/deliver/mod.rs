@@ -17,7 +17,7 @@ pub use mend::Patch;
 use parking_lot::Mutex;
 pub use rejection::HeldBack;
 use rejection::{Hold, Probe};
-use rowtide_core::{At, Error, ErrorKind, Offset, Result, Sink, StreamId, failpoint};
+use rowtide_core::{At, Error, ErrorKind, Offset, Result, Sink, StreamId, failpoint, now_micros};
 use rowtide_store::{Head, Store, create_private_dir, replace_file};
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
@@ -41,6 +41,8 @@ pub struct SinkTask {
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct SinkReport {
     pub offsets: BTreeMap<String, Offset>,
+    /// When it began on what it has not yet finished of each source, in microseconds since 1970.
+    pub behind_since: BTreeMap<String, i64>,
     pub rows: u64,
     pub fault: Option<Error>,
     pub held_back: Vec<HeldBack>,
@@ -95,6 +97,7 @@ impl SinkTask {
     /// Returns early, to be called again, whenever what is held back or to be mended has changed.
     async fn deliver(&self) -> Result<()> {
         let mut changed = self.shared.changed.subscribe();
+        self.fall_behind();
         let (mut sink, mut places) = self.open().await?;
         let (mut mends, started) = (std::mem::take(&mut *self.mends.lock()), Instant::now());
         let waits = |hold: &Hold| hold.retry_at > started && mends.iter().all(|mend| mend.source != hold.held.source);
@@ -102,6 +105,7 @@ impl SinkTask {
             self.holds.lock().iter().filter(|hold| waits(hold)).map(|hold| (hold.held.clone(), hold.retry_at)).unzip();
         let (retry_at, mut lanes) = (retries.into_iter().min(), BTreeMap::<String, Lane>::new());
         loop {
+            self.fall_behind();
             let mut is_behind = false;
             let sources = self.shared.sources.lock().clone();
             mends.retain(|mend| sources.contains(&mend.source));
@@ -133,7 +137,7 @@ impl SinkTask {
                 };
                 is_behind |= step.is_behind;
                 let is_pending = |patch: &Patch| patch.at > lane.offset();
-                self.advanced(&source, &waiting, lane.offset(), step.rows);
+                self.advanced(&source, &waiting, lane.offset(), &step);
                 mends.retain(|mend| mend.source != source || mend.patch.as_ref().is_some_and(is_pending));
             }
             self.health.recover();
@@ -155,8 +159,14 @@ impl SinkTask {
         Ok((sink, parse_places(stored.as_deref())?))
     }
 
+    fn fall_behind(&self) {
+        let sources = self.shared.sources.lock().clone();
+        let mut report = self.report.lock();
+        sources.into_iter().for_each(|source| _ = report.behind_since.entry(source).or_insert_with(now_micros));
+    }
+
     /// Notes a step that went through. Whatever it tried again is no longer held back.
-    fn advanced(&self, source: &str, waiting: &[&HeldBack], offset: Offset, rows: u64) {
+    fn advanced(&self, source: &str, waiting: &[&HeldBack], offset: Offset, step: &Step) {
         let mut holds = self.holds.lock();
         let held = holds.len();
         holds.retain(|hold| hold.held.source != source || waiting.iter().any(|held| held.stream == hold.held.stream));
@@ -164,7 +174,10 @@ impl SinkTask {
             tracing::info!("{}: delivering again", self.health.label());
         }
         let mut report = self.report.lock();
-        report.rows += rows;
+        report.rows += step.rows;
+        if !step.is_behind {
+            report.behind_since.remove(source);
+        }
         if report.offsets.insert(source.into(), offset) != Some(offset) || holds.len() < held {
             self.shared.changed.send_replace(());
         }
@@ -252,6 +265,7 @@ impl Task for SinkTask {
             (SinkReport::load(&self.shared.store, &self.plan.name), self.shared.store.dir().join("sinks"));
         let now = self.report();
         report.offsets.extend(now.offsets);
+        report.behind_since = now.behind_since;
         (report.rows, report.fault, report.held_back) = (now.rows, fault.cloned(), now.held_back);
         create_private_dir(&dir)?;
         replace_file(&dir.join(format!("{}.json", self.plan.name)), &serde_json::to_vec(&report).expect("plain data"))

@@ -30,7 +30,7 @@ fn commands_answer_alike_with_and_without_it() {
     };
     answers(false, "idle");
     let running = product.start();
-    wait_for("the sink to start", || product.status()["sinks"][0]["state"] == "running");
+    wait_for("the start", || ["sources", "sinks"].iter().all(|kind| product.status()[kind][0]["state"] == "running"));
     answers(true, "running");
     product.call(&["run"], 1).says(&[&format!("process {}", running.id())]);
     running.kill();

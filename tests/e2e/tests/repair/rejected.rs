@@ -8,6 +8,7 @@ const WRITES: &str = "BEGIN; INSERT INTO other VALUES (1);
 
 #[test]
 fn a_rejected_row_holds_back_its_own_source_and_is_named() {
+    let started = std::time::Instant::now();
     let pair = Pair::new(&SERVER, "held", &format!("{ITEMS} {OTHER}"));
     SERVER.create_database("held_second");
     SERVER.sql("held_second", "CREATE TABLE apart (id int PRIMARY KEY); INSERT INTO apart VALUES (5);");
@@ -18,6 +19,8 @@ fn a_rejected_row_holds_back_its_own_source_and_is_named() {
     assert_eq!(pair.copy_sql("SELECT count(*) FROM other; SELECT id FROM apart"), ["0", "5"]);
     let status = pair.rowtide.call(&["status"], 3);
     status.says(&["source db is held back by the row of db.public.items with id = 2345", "cure: drop that constraint"]);
+    let lag = pair.rowtide.status()["sinks"][0]["lag_seconds"].as_f64().unwrap();
+    assert!(lag > 0.0 && lag <= started.elapsed().as_secs_f64(), "{lag}");
 
     let mut run = pair.rowtide.start();
     run.wait_for_text("is held back");

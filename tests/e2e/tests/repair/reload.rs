@@ -81,3 +81,29 @@ fn max_rate_caps_the_rows_taken() {
     // A slow machine can only make this hold more easily.
     assert!(started.elapsed().as_secs() >= 2);
 }
+
+#[test]
+fn rows_that_were_never_read_are_owned_up_to_and_read_once_backfill_is_on() {
+    let pair = Pair::new(&SERVER, "unread", "");
+    pair.configure("backfill = false", "");
+    pair.sql(ITEMS);
+    pair.rowtide.catch_up();
+    assert_eq!(pair.rowtide.stream("db.public.items")["state"], "changes_only");
+    pair.rowtide.call(&["query", "SELECT count(*) FROM db.public.items"], 0).says(&["`backfill` is off"]);
+    pair.configure("", "");
+    pair.rowtide.catch_up();
+    pair.rowtide.call(&["query", "SELECT count(*) FROM db.public.items"], 0).says(&["1000"]).never_says("is off");
+    pair.assert_copied();
+}
+
+#[test]
+fn patterns_that_match_nothing_are_warned_about() {
+    let pair = Pair::new(&SERVER, "unmatched", "");
+    pair.configure("tables = [\"items\"]", "streams = [\"public.items\"]");
+    pair.sql(ITEMS);
+    pair.rowtide.catch_up().says(&["source db captures no table"]);
+    pair.configure("", "streams = [\"public.items\"]");
+    pair.rowtide.catch_up().says(&["the pattern public.items matches no stream"]);
+    pair.configure("", "");
+    pair.rowtide.catch_up().never_says("WARN");
+}
