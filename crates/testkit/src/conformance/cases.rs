@@ -178,7 +178,7 @@ pub fn types(rig: &Rig<impl Source, impl Database>) {
     rig.assert_equal("kinds", "id, touched");
     if is_same_engine {
         for ((sql_type, _), n) in types.iter().zip(0..) {
-            let query = format!("SELECT id, {} FROM kinds;", rig.source.printed(&format!("c{n}"), sql_type));
+            let query = format!("SELECT id, {} FROM kinds;", printed(&rig.source, n, sql_type));
             assert_eq!(rig.sink.rows(&query), rig.source.rows(&query), "{sql_type}");
         }
     }
@@ -207,6 +207,19 @@ pub fn fencing(rig: &Rig<impl Source, impl Database>) {
     old.kill();
     rig.assert_verified();
     rig.assert_equal("items", "id, name");
+}
+
+/// SQL Server sends some types in forms that only it can print.
+fn printed(database: &impl Database, column: usize, sql_type: &str) -> String {
+    match database.engine() {
+        "sqlserver" if sql_type.contains("date") || sql_type.contains("time") => {
+            format!("CONVERT(nvarchar(40), c{column}, 121)")
+        }
+        "sqlserver" if sql_type == "hierarchyid" => format!("CAST(c{column} AS nvarchar(4000))"),
+        "sqlserver" if ["geometry", "image"].contains(&sql_type) => format!("CAST(c{column} AS varbinary(max))"),
+        "sqlserver" if sql_type == "text" => format!("CAST(c{column} AS nvarchar(max))"),
+        _ => format!("c{column}"),
+    }
 }
 
 fn progress_table(sink: &impl Database) -> &'static str {

@@ -8,12 +8,12 @@ pub mod cases;
 mod mysql;
 mod postgres;
 mod sqlite;
-mod sqlserver;
 
 pub use mysql::{MariaDbDatabase, MySqlDatabase};
 pub use postgres::PostgresDatabase;
 pub use sqlite::SqliteDatabase;
-pub use sqlserver::SqlServerDatabase;
+
+pub use crate::sqlserver::SqlServerDatabase;
 
 use crate::{Product, wait_for};
 
@@ -74,11 +74,6 @@ pub trait Source: Database {
 
     /// Column types, each with literals. Unless `exotic`, every engine's sink can hold all of them.
     fn types(&self, exotic: bool) -> Vec<(&'static str, Vec<&'static str>)>;
-
-    /// What to select so that [`Database::try_sql`] can print a column.
-    fn printed(&self, column: &str, _sql_type: &str) -> String {
-        column.into()
-    }
 }
 
 /// An installation that captures the source as `db` into the sink `replica`.
@@ -162,13 +157,13 @@ impl<S: Source, D: Database> Rig<S, D> {
     }
 }
 
-/// `conformance!(module, Source, Sink)` makes a module with a test for each case.
+/// `conformance!(module, Source, Sink)` makes a module with a test for each case, or with `: case ...` for some.
 #[macro_export]
 macro_rules! conformance {
     ($module:ident, $source:ty, $sink:ty) => {
-        $crate::conformance!(@ $module, $source, $sink: resume kill backfill schema_change whole_transactions lost_log types fencing);
+        $crate::conformance!($module, $source, $sink: resume kill backfill schema_change whole_transactions lost_log types fencing);
     };
-    (@ $module:ident, $source:ty, $sink:ty: $($case:ident)*) => {
+    ($module:ident, $source:ty, $sink:ty: $($case:ident)*) => {
         mod $module {
             use super::*;
             $(#[test]

@@ -49,6 +49,8 @@ on!(
     rows::a_value_that_the_engine_cannot_hold_stops_delivery,
     mysql::a_narrowed_column_cuts_nothing_short,
     mysql::wide_rows_and_long_keys_fit,
+    mysql::every_type_of_key_finds_its_row,
+    mysql::types_of_the_other_server_get_stand_ins,
     mysql::a_long_transaction_with_ddl_starts_again,
     mysql::check_gives_a_plain_user_all_it_needs
 );
@@ -58,6 +60,8 @@ on!(
     rows::a_value_that_the_engine_cannot_hold_stops_delivery,
     mysql::a_narrowed_column_cuts_nothing_short,
     mysql::wide_rows_and_long_keys_fit,
+    mysql::every_type_of_key_finds_its_row,
+    mysql::json_and_long_latin1_text_arrive_whole,
     mysql::check_gives_a_plain_user_all_it_needs
 );
 on!(

@@ -1,4 +1,4 @@
-use rowtide_testkit::conformance::Database;
+use rowtide_testkit::conformance::{Database, MariaDbDatabase, MySqlDatabase, Rig};
 
 use crate::{FromPostgres, ITEMS};
 
@@ -60,4 +60,52 @@ pub fn check_gives_a_plain_user_all_it_needs<D: Database>(rig: &FromPostgres<D>)
     rig.product.catch_up();
     rig.source.sql("ALTER TABLE items ADD n int; INSERT INTO items VALUES (2, 'two', 2);");
     rig.assert_verified();
+}
+
+pub fn every_type_of_key_finds_its_row<D: Database>(rig: &Rig<MySqlDatabase, D>) {
+    let keys = [
+        ("timestamp(3)", ["'2020-01-01 00:00:00.5'", "0", "'2020-01-01 00:00:00'"]),
+        ("datetime", ["'2020-00-00 00:00:00'", "'0000-00-00 00:00:00'", "'2021-02-31 00:00:00'"]),
+        ("time(1)", ["'-01:00:00.5'", "'-01:00:00'", "'838:00:00'"]),
+        ("year", ["0", "2000", "1901"]),
+        ("bit(64)", ["0xFFFFFFFFFFFFFFFF", "0xFFFFFFFFFFFFFFFE", "0"]),
+        ("float", ["0.1", "0.2", "1e-40"]),
+        ("decimal(50,0)", ["REPEAT('9', 50)", "CONCAT(REPEAT('9', 49), '8')", "0"]),
+        ("enum('2','1','a')", ["'1'", "'no such label'", "'2'"]),
+        ("set('a','b')", ["''", "'a,b'", "'b'"]),
+        ("char(3) COLLATE utf8mb4_bin", ["'a'", "'A'", "''"]),
+        ("binary(2)", ["0x01", "0x0101", "0x20"]),
+    ];
+    for (number, (sql_type, [a, b, c])) in keys.iter().enumerate() {
+        rig.source.sql(&format!(
+            "CREATE TABLE t{number} (k {sql_type} NOT NULL PRIMARY KEY, n int);
+             INSERT INTO t{number} VALUES ({a}, 1), ({b}, 2), ({c}, 3);"
+        ));
+    }
+    rig.product.catch_up();
+    for change in ["UPDATE # SET n = n + 10;", "DELETE FROM # WHERE n = 12;"] {
+        rig.source.sql(&(0..keys.len()).map(|number| change.replace('#', &format!("t{number}"))).collect::<String>());
+        rig.product.catch_up();
+    }
+    rig.assert_verified();
+}
+
+pub fn types_of_the_other_server_get_stand_ins<D: Database>(rig: &Rig<MariaDbDatabase, D>) {
+    rig.source.sql(
+        "CREATE TABLE hosts (id uuid PRIMARY KEY, old inet4, new inet6, doc json, packed varchar(9) COMPRESSED);
+         INSERT INTO hosts VALUES ('a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11', '10.0.0.1', '::1', '{\"b\": 1.50}', 'x');",
+    );
+    rig.assert_verified();
+    rig.assert_equal("hosts", "id, old, new, doc, packed");
+}
+
+pub fn json_and_long_latin1_text_arrive_whole<D: Database>(rig: &Rig<MySqlDatabase, D>) {
+    rig.source.sql(
+        "CREATE TABLE notes (id int PRIMARY KEY, doc json, note tinytext CHARACTER SET latin1);
+         INSERT INTO notes VALUES (1, JSON_OBJECT('price', 12.50), REPEAT('é', 255));",
+    );
+    rig.product.call(&["run", "--until-caught-up"], 3).says(&["does not fit the column note"]);
+    rig.sink.sql("ALTER TABLE notes MODIFY note longtext;");
+    rig.assert_verified();
+    rig.assert_equal("notes", "id, doc, note");
 }
