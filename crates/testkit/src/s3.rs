@@ -1,6 +1,6 @@
 //! A throwaway S3-compatible store on loopback: SeaweedFS, from the folder that `SEAWEEDFS_BIN` names.
 
-use std::io::{Read, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -12,13 +12,15 @@ use crate::wait_for;
 
 /// Runs the server until its own input closes, which happens however the test process ends.
 const KEEPER: &str = r#""$@" >log 2>&1 </dev/null & read -r _; kill -9 $!; wait"#;
-const PORT_FLAGS: [&str; 4] = ["master.port", "volume.port", "filer.port", "s3.port"];
+const PARTS: [&str; 4] = ["master", "volume", "filer", "s3"];
 
 /// A running server with one empty bucket. Dropping it stops the server and deletes its files.
 pub struct S3 {
     keeper: Child,
     filer_port: u16,
     port: u16,
+    /// The server puts these in /tmp whatever it is told.
+    sockets: Vec<String>,
     _folder: TempDir,
 }
 
@@ -40,11 +42,13 @@ impl S3 {
         command.args(["server", "-s3", "-dir=.", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false"]);
         command.args(["-master.peers=none", "-master.volumeSizeLimitMB=256", "-volume.max=100", "-s3.port.iceberg=0"]);
         command.args(["-s3.config=users.json", "-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock"]);
-        for (flag, pair) in PORT_FLAGS.iter().zip(ports.chunks(2)) {
-            command.args([format!("-{flag}={}", pair[0]), format!("-{flag}.grpc={}", pair[1])]);
+        let mut sockets = Vec::new();
+        for (part, pair) in PARTS.iter().zip(ports.chunks(2)) {
+            command.args([format!("-{part}.port={}", pair[0]), format!("-{part}.port.grpc={}", pair[1])]);
+            sockets.push(format!("/tmp/seaweedfs-{part}-grpc-{}.sock", pair[1]));
         }
-        let keeper = command.spawn().expect("sh runs");
-        let server = Self { keeper, filer_port: ports[4], port: ports[6], _folder: folder };
+        let keeper = command.env("TMPDIR", folder.path()).spawn().expect("sh runs");
+        let server = Self { keeper, filer_port: ports[4], port: ports[6], sockets, _folder: folder };
         let bucket = format!("/buckets/{}/", Self::BUCKET);
         wait_for("SeaweedFS to make a bucket", || request(server.filer_port, "POST", &bucket).is_some());
         wait_for("SeaweedFS to serve S3", || request(server.port, "GET", "/status").is_some());
@@ -76,6 +80,7 @@ impl Drop for S3 {
     fn drop(&mut self) {
         // Waiting closes its input.
         let _ = self.keeper.wait();
+        self.sockets.iter().for_each(|socket| drop(std::fs::remove_file(socket)));
     }
 }
 
@@ -84,11 +89,17 @@ fn program() -> PathBuf {
     Path::new(&folder).join("weed").canonicalize().expect("`weed` is in SEAWEEDFS_BIN")
 }
 
-/// The body of a successful answer.
+/// The body of a successful answer. The server may leave the connection open, so the answer's end is not waited for.
 fn request(port: u16, method: &str, path: &str) -> Option<Vec<u8>> {
-    let (mut socket, mut answer) = (TcpStream::connect(("127.0.0.1", port)).ok()?, Vec::new());
+    let mut socket = TcpStream::connect(("127.0.0.1", port)).ok()?;
     write!(socket, "{method} {path} HTTP/1.0\r\nAccept: application/json\r\nContent-Length: 0\r\n\r\n").ok()?;
-    socket.read_to_end(&mut answer).ok()?;
-    let start = answer.windows(4).position(|window| window == b"\r\n\r\n")? + 4;
-    (answer[9] == b'2').then(|| answer.split_off(start))
+    let mut answer = BufReader::new(socket);
+    let head: Vec<String> = (&mut answer).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+    head.first()?.split(' ').nth(1).filter(|status| status.starts_with('2'))?;
+    let Some(length) = head.iter().find_map(|line| line.strip_prefix("Content-Length: ")?.parse().ok()) else {
+        let listing: Value = serde_json::Deserializer::from_reader(answer).into_iter().next()?.ok()?;
+        return Some(listing.to_string().into());
+    };
+    let mut body = vec![0; length];
+    answer.read_exact(&mut body).ok().map(|()| body)
 }
