@@ -4,6 +4,5 @@ mod connect;
 mod sink;
 mod source;
 
-#[allow(unused_imports)]
 pub use sink::*;
 pub use source::{SourceConfig, SqlServerSource};

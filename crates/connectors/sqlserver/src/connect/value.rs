@@ -3,7 +3,7 @@
 
 use std::io::Write;
 
-use rowtide_core::{ColumnBuilder, text};
+use rowtide_core::{ColumnBuilder, ValueType, text};
 use tiberius::ColumnData;
 use tiberius::time::{DateTime, DateTime2, Time};
 
@@ -15,6 +15,28 @@ const DAYS_FROM_1900: i64 = 25_567;
 #[inline]
 pub(crate) fn push(value: &ColumnData<'_>, column: &mut ColumnBuilder, scratch: &mut Vec<u8>) {
     column.push(spell(value, scratch));
+}
+
+/// As [`push`], but with no text in between where the value has the column's type.
+#[inline]
+pub(crate) fn push_as(value: &ColumnData<'_>, held_as: ValueType, column: &mut ColumnBuilder, scratch: &mut Vec<u8>) {
+    let fixed: i128 = match (value, held_as) {
+        (ColumnData::I16(Some(number)), ValueType::Int16) => (*number).into(),
+        (ColumnData::I32(Some(number)), ValueType::Int32) => (*number).into(),
+        (ColumnData::I64(Some(number)), ValueType::Int64) => (*number).into(),
+        (ColumnData::Numeric(Some(number)), ValueType::Decimal { scale, .. }) if number.scale() == scale => {
+            number.value()
+        }
+        (ColumnData::DateTime(Some(moment)), ValueType::Timestamp) => datetime_micros(*moment).into(),
+        (ColumnData::DateTime2(Some(moment)), ValueType::Timestamp) if moment.time().scale() <= 6 => {
+            let days = i64::from(moment.date().days() as i32 - DAYS_FROM_YEAR_ONE);
+            let micros = moment.time().increments() as i64 * 10i64.pow(6 - u32::from(moment.time().scale()));
+            (days * text::MICROS_PER_DAY + micros).into()
+        }
+        (ColumnData::Binary(Some(bytes)), ValueType::Bytes) => return column.push_bytes(bytes),
+        _ => return push(value, column, scratch),
+    };
+    column.push_fixed(fixed);
 }
 
 /// A value in the spelling of [`rowtide_core::text`]. Times have all the digits of their scale, as the server prints them.

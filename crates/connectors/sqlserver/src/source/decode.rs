@@ -6,7 +6,7 @@ use tiberius::{ColumnData, FromSql};
 use super::catalog::{Entry, Instance};
 use super::describe::is_legacy_large;
 use super::position::Lsn;
-use crate::connect::{push, quote, quote_table};
+use crate::connect::{is_null, push_as, quote, quote_table};
 
 /// The columns of a change table's clustered index. `__$seqval` alone is not the order of a transaction's changes.
 pub const ORDER: &str = "[__$start_lsn], [__$command_id], [__$seqval], [__$operation]";
@@ -96,7 +96,7 @@ impl Decoder {
     pub fn decode(&mut self, route: &Route, operation: i32, cells: Cells, changes: &mut ChangesBuilder) {
         match operation {
             1 => self.delete(route, &cells, route.legacy.is_empty(), changes),
-            2 => self.push(&cells, &mut changes.row(&route.table, Operation::Insert).values),
+            2 => self.push(route, &cells, &mut changes.row(&route.table, Operation::Insert).values),
             3 => self.old = Some(cells),
             _ => self.update(route, &cells, changes),
         }
@@ -105,7 +105,7 @@ impl Decoder {
     fn update(&mut self, route: &Route, new: &Cells, changes: &mut ChangesBuilder) {
         let Some(mut old) = self.old.take() else {
             self.is_in_doubt |= route.key.is_empty();
-            return self.push(new, &mut changes.row(&route.table, Operation::Update).values);
+            return self.push(route, new, &mut changes.row(&route.table, Operation::Update).values);
         };
         let mut is_whole = true;
         for (index, bit) in &route.large {
@@ -118,30 +118,32 @@ impl Decoder {
         // A key can change in place where its collation takes the two spellings for one.
         if route.key.is_empty() || route.key.iter().any(|index| old[FIRST_VALUE + index] != new[FIRST_VALUE + index]) {
             self.delete(route, &old, is_whole, changes);
-            return self.push(new, &mut changes.row(&route.table, Operation::Insert).values);
+            return self.push(route, new, &mut changes.row(&route.table, Operation::Insert).values);
         }
         let row = changes.row(&route.table, Operation::Update);
-        self.push(new, &mut row.values);
+        self.push(route, new, &mut row.values);
         if is_whole && !lacks_default(route, &old) {
-            self.push(&old, row.before(&route.table));
+            self.push(route, &old, row.before(&route.table));
         }
     }
 
     fn delete(&mut self, route: &Route, old: &Cells, is_whole: bool, changes: &mut ChangesBuilder) {
         let row = changes.row(&route.table, Operation::Delete);
-        self.push(old, &mut row.values);
+        self.push(route, old, &mut row.values);
         match is_whole && !lacks_default(route, old) {
-            true => self.push(old, row.before(&route.table)),
+            true => self.push(route, old, row.before(&route.table)),
             false => self.is_in_doubt |= route.key.is_empty(),
         }
     }
 
     #[inline]
-    fn push(&mut self, cells: &Cells, columns: &mut [ColumnBuilder]) {
-        cells[FIRST_VALUE..].iter().zip(columns).for_each(|(value, column)| push(value, column, &mut self.scratch));
+    fn push(&mut self, route: &Route, cells: &Cells, columns: &mut [ColumnBuilder]) {
+        for ((value, column), builder) in cells[FIRST_VALUE..].iter().zip(&route.table.columns).zip(columns) {
+            push_as(value, column.value_type, builder, &mut self.scratch);
+        }
     }
 }
 
 fn lacks_default(route: &Route, old: &Cells) -> bool {
-    route.not_null.iter().any(|index| crate::connect::is_null(&old[FIRST_VALUE + index]))
+    route.not_null.iter().any(|index| is_null(&old[FIRST_VALUE + index]))
 }

@@ -16,7 +16,7 @@ use super::page::{BATCH_BYTES, Page, first_rows};
 use super::position::{Lsn, SeenUpTo};
 use super::relation::{Attribute, Relation};
 use super::session::{Get, Session};
-use crate::connect::{push, quote, quote_table, spell};
+use crate::connect::{push_as, quote, quote_table, spell};
 
 /// A statement takes at most 2,100 parameters, and one with many alternatives is slow to compile.
 const PARAMETERS_AT_ONCE: usize = 500;
@@ -48,7 +48,7 @@ struct KeyPart {
 
 /// The rows of one chunk, while they arrive.
 pub struct Collected {
-    columns: Vec<ColumnBuilder>,
+    columns: Vec<(ValueType, ColumnBuilder)>,
     scratch: Vec<u8>,
 }
 
@@ -202,16 +202,19 @@ impl Source {
 
 impl Collected {
     pub fn new(table: &Table) -> Self {
-        let columns = table.columns.iter().map(|column| ColumnBuilder::new(column.value_type)).collect();
+        let columns =
+            table.columns.iter().map(|column| (column.value_type, ColumnBuilder::new(column.value_type))).collect();
         Self { columns, scratch: Vec::new() }
     }
 
     pub fn push(&mut self, cells: &Cells) {
-        cells.iter().zip(&mut self.columns).for_each(|(value, column)| push(value, column, &mut self.scratch));
+        for (value, (held_as, column)) in cells.iter().zip(&mut self.columns) {
+            push_as(value, *held_as, column, &mut self.scratch);
+        }
     }
 
     pub fn finish(self, seen: Lsn, read_at: i64) -> Result<Chunk> {
-        let values = self.columns.into_iter().map(ColumnBuilder::finish).collect::<Result<_>>()?;
+        let values = self.columns.into_iter().map(|(_, column)| column.finish()).collect::<Result<_>>()?;
         let snapshot = Box::new(SeenUpTo::from(seen));
         Ok(Chunk { values, cursor: None, keys_read: 0, snapshot, read_at, estimated_rows: 0 })
     }
