@@ -1,4 +1,4 @@
-//! The SQL Server source against a bare driver loop that drains the same change rows from the simulator.
+//! The SQL Server source against a bare driver loop that drains the same rows from the simulator.
 
 use std::time::Instant;
 
@@ -16,6 +16,11 @@ const COLUMNS: &str =
     "id bigint PRIMARY KEY, customer int, total decimal(12,2), placed datetime2(3), note nvarchar(100)";
 const CHANGES: &str = "SELECT [__$start_lsn], [__$command_id], [__$seqval], [__$operation], id, customer, total, placed, \
     note FROM cdc.dbo_orders_CT ORDER BY [__$start_lsn], [__$command_id], [__$seqval], [__$operation]";
+
+const COMMITS: &str = "SELECT start_lsn, tran_end_time, tran_id FROM cdc.lsn_time_mapping ORDER BY start_lsn";
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
@@ -74,7 +79,8 @@ async fn drain(mut source: Box<dyn Source>, rows: usize) -> f64 {
     rows as f64 / started.elapsed().as_secs_f64()
 }
 
-/// Rows a second, from one query whose rows are dropped. TLS and the packet size are as the source's.
+/// Rows a second, from one query for the changes and one for their commits, whose rows are dropped.
+/// TLS and the packet size are as the source's.
 async fn drain_bare(simulator: &Simulator, rows: usize) -> f64 {
     let mut config = tiberius::Config::new();
     config.database("bench");
@@ -90,5 +96,8 @@ async fn drain_bare(simulator: &Simulator, rows: usize) -> f64 {
         read += 1;
     }
     assert_eq!(read, rows);
+    drop(answer);
+    let mut answer = client.simple_query(COMMITS).await.expect("it runs").into_row_stream();
+    while answer.try_next().await.expect("a row").is_some() {}
     rows as f64 / started.elapsed().as_secs_f64()
 }

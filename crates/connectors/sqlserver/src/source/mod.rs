@@ -8,6 +8,7 @@ mod decode;
 mod describe;
 mod keyless;
 mod page;
+mod pager;
 mod position;
 mod progress;
 mod relation;

@@ -102,7 +102,7 @@ impl Session {
 
     /// How far the capture job has come, which is short of the log's end. Zero before its first scan.
     pub async fn newest_lsn(&mut self) -> Result<Lsn> {
-        let rows = self.rows("SELECT MAX(start_lsn) FROM cdc.lsn_time_mapping", &[]).await?;
+        let rows = self.rows("SELECT TOP 1 start_lsn FROM cdc.lsn_time_mapping ORDER BY start_lsn DESC", &[]).await?;
         rows.first().map_or(Ok(Lsn::default()), |row| row.value(0))
     }
 

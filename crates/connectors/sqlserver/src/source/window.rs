@@ -4,20 +4,19 @@
 //! window nor a transaction has to fit in it.
 
 use std::cmp::Reverse;
-use std::collections::{BinaryHeap, VecDeque};
+use std::collections::BinaryHeap;
 
 use rowtide_core::{ChangesBuilder, ErrorKind, Event, Result, Transaction};
-use tiberius::ToSql;
 
-use super::decode::{Cells, Decoder, ORDER, Order, Route};
-use super::page::{BATCH_BYTES, Page, first_rows};
+use super::decode::{Decoder, Order, Route};
+use super::page::BATCH_BYTES;
+use super::pager::{ChangeRows, Pager};
 use super::position::Lsn;
 use super::session::{Get, Session};
 use super::tables::Tables;
-use crate::connect::classify;
 
-/// For the pages of all tables together.
-const PAGE_BYTES: usize = 32 << 20;
+/// For the pages being merged, of all tables together. As much again may be read ahead.
+const PAGE_BYTES: usize = 16 << 20;
 /// The server compiles a longer union slowly. All of them still go in one request.
 const TABLES_IN_A_PROBE: usize = 100;
 
@@ -33,38 +32,34 @@ pub struct Commit {
 pub struct Window {
     /// Not empty.
     pub commits: Vec<Commit>,
+    /// One for each table that has changes, as in `merge`.
+    pagers: Vec<Pager>,
+    merge: Merge,
+}
+
+#[derive(Default)]
+struct Merge {
     cursors: Vec<Cursor>,
     /// The next row of each cursor that has one.
     heads: BinaryHeap<Reverse<(Order, usize)>>,
-    /// Cursors that have yet to be put among the heads.
-    unread: Vec<usize>,
+    /// The cursors that need their next page.
+    spent: Vec<usize>,
     changes: ChangesBuilder,
-    /// The commit of the row before.
+    /// The commit of the row before, and its place among the window's.
     begun: Lsn,
+    commit: usize,
 }
 
 struct Cursor {
     route: Route,
     decoder: Decoder,
-    page: VecDeque<(Order, Cells, usize)>,
-    rest: Rest,
-    page_rows: usize,
-}
-
-/// What is left after a cursor's page. The two forms each seek the index, which their union might not.
-#[derive(Clone, Copy)]
-enum Rest {
-    From(Lsn),
-    /// The remainder of this row's transaction, and then the later ones.
-    After(Order),
-    Nothing,
+    page: ChangeRows,
 }
 
 impl Window {
     /// Asks in one request which tables have changes, so that the idle ones cost no more.
     pub async fn open(session: &mut Session, tables: &Tables, after: Lsn, commits: Vec<Commit>) -> Result<Self> {
-        let (changes, heads) = Default::default();
-        let mut window = Self { commits, cursors: vec![], heads, unread: vec![], changes, begun: after };
+        let mut window = Self { commits, pagers: Vec::new(), merge: Merge::default() };
         let routes: Vec<&Route> = tables.routes.values().collect();
         let probe = |(index, route): (usize, &&Route)| {
             let joint = if index % TABLES_IN_A_PROBE == 0 { ";" } else { " UNION ALL" };
@@ -73,11 +68,13 @@ impl Window {
         };
         let sql: String = routes.iter().enumerate().map(probe).collect();
         let Some(sql) = sql.strip_prefix("; ") else { return Ok(window) };
-        for row in session.rows(sql, &[&after, &window.end()]).await? {
+        let active = session.rows(sql, &[&after, &window.end()]).await?;
+        for row in &active {
             let route = routes[row.value::<i32>(0)? as usize].clone();
-            let (rest, page_rows) = (Rest::From(route.floor.max(after.next())), first_rows(route.has_large_values()));
-            window.unread.push(window.cursors.len());
-            window.cursors.push(Cursor { route, decoder: Decoder::default(), page: VecDeque::new(), rest, page_rows });
+            let budget = (PAGE_BYTES / active.len()).min(BATCH_BYTES);
+            window.merge.spent.push(window.pagers.len());
+            window.pagers.push(Pager::new(&route, route.floor.max(after.next()), window.end(), budget));
+            window.merge.cursors.push(Cursor { route, decoder: Decoder::default(), page: ChangeRows::new() });
         }
         Ok(window)
     }
@@ -88,50 +85,61 @@ impl Window {
 
     /// Adds the next few megabytes, and says whether those were the last.
     pub async fn read(&mut self, session: &mut Session, tables: &mut Tables, events: &mut Vec<Event>) -> Result<bool> {
-        let (end, budget) = (self.end(), (PAGE_BYTES / self.cursors.len().max(1)).min(BATCH_BYTES));
-        let mut bytes = 0;
-        while bytes < BATCH_BYTES {
-            while let Some(index) = self.unread.pop() {
-                match self.cursors[index].fill(session, end, budget).await {
-                    Ok(head) => self.heads.extend(head.map(|head| Reverse((head, index)))),
-                    Err(error) if error.kind == ErrorKind::Attention => {
-                        self.flush(events)?;
-                        tables.give_up(self.cursors[index].route.table.id, error, events);
+        let (Self { commits, pagers, merge }, mut bytes) = (self, 0);
+        while bytes < BATCH_BYTES / 2 {
+            while let Some(index) = merge.spent.pop() {
+                let cursor = &mut merge.cursors[index];
+                match pagers[index].next(session).await {
+                    Ok(page) => {
+                        merge.heads.extend(page.front().map(|(order, ..)| Reverse((*order, index))));
+                        cursor.page = page;
                     }
-                    Err(error) => return Err(error.within(&self.cursors[index].route.table.name)),
+                    Err(error) if error.kind == ErrorKind::Attention => {
+                        let table = cursor.route.table.id;
+                        merge.flush(events)?;
+                        tables.give_up(table, error, events);
+                    }
+                    Err(error) => return Err(error.within(&cursor.route.table.name)),
                 }
             }
-            let Some(Reverse((_, index))) = self.heads.pop() else { break };
-            bytes += self.drain(index);
+            let Some(Reverse((_, first))) = merge.heads.peek() else { break };
+            // The request goes out first, so the server works on it during the merge.
+            bytes += futures::future::join(pagers[*first].read_ahead(session), async { merge.run(commits) }).await.1;
         }
-        self.flush(events)?;
-        let is_done = self.heads.is_empty() && self.unread.is_empty();
-        for cursor in self.cursors.iter().filter(|cursor| is_done && cursor.decoder.is_in_doubt) {
+        merge.flush(events)?;
+        let is_done = merge.heads.is_empty() && merge.spent.is_empty();
+        for cursor in merge.cursors.iter().filter(|cursor| is_done && cursor.decoder.is_in_doubt) {
             let reason = "it has no key, and the server did not record all of an old row".into();
             events.push(Event::Rescan { table: cursor.route.table.id, reason });
         }
         Ok(is_done)
     }
+}
 
-    /// Takes a cursor's rows for as long as they come before all others, and returns their size.
-    fn drain(&mut self, index: usize) -> usize {
-        let (cursor, mut bytes) = (&mut self.cursors[index], 0);
-        let bound = self.heads.peek().map(|Reverse((order, _))| *order);
-        while let Some((order, cells, size)) =
-            cursor.page.pop_front_if(|(order, ..)| bound.is_none_or(|bound| *order <= bound))
+impl Merge {
+    /// Takes rows in order until a page is spent or a batch is full, and returns their size.
+    fn run(&mut self, commits: &[Commit]) -> usize {
+        let mut bytes = 0;
+        while self.spent.is_empty()
+            && bytes < BATCH_BYTES
+            && let Some(Reverse((_, index))) = self.heads.pop()
         {
-            if order.commit != self.begun {
-                self.begun = order.commit;
-                let commit = &self.commits[self.commits.partition_point(|commit| commit.lsn < order.commit)];
-                let id = String::from(order.commit);
-                self.changes.begin(Transaction { position: id.clone(), id, committed_at: commit.utc_time });
+            let (cursor, bound) = (&mut self.cursors[index], self.heads.peek().map(|Reverse((order, _))| *order));
+            let is_first = |(order, ..): &mut (Order, _, _)| bound.is_none_or(|bound| *order <= bound);
+            while let Some((order, cells, size)) = cursor.page.pop_front_if(is_first) {
+                if order.commit != self.begun {
+                    self.begun = order.commit;
+                    self.commit += commits[self.commit..].iter().take_while(|commit| commit.lsn < order.commit).count();
+                    let (id, committed_at) = (String::from(order.commit), commits[self.commit].utc_time);
+                    self.changes.begin(Transaction { position: id.clone(), id, committed_at });
+                }
+                cursor.decoder.decode(&cursor.route, order.operation, cells, &mut self.changes);
+                bytes += size;
             }
-            cursor.decoder.decode(&cursor.route, order.operation, cells, &mut self.changes);
-            bytes += size;
-        }
-        match cursor.page.front() {
-            Some((order, ..)) => self.heads.push(Reverse((*order, index))),
-            None => self.unread.push(index),
+            match cursor.page.front() {
+                Some((order, ..)) => self.heads.push(Reverse((*order, index))),
+                None => self.spent.push(index),
+            }
         }
         bytes
     }
@@ -141,46 +149,5 @@ impl Window {
             events.push(Event::Changes(self.changes.finish()?));
         }
         Ok(())
-    }
-}
-
-impl Cursor {
-    /// Reads the next page, and returns its first row's order.
-    async fn fill(&mut self, session: &mut Session, end: Lsn, budget: usize) -> Result<Option<Order>> {
-        while self.page.is_empty() {
-            let (rest, top) = (self.rest, self.page_rows as i64);
-            let (range, parameters): (&str, &[&dyn ToSql]) = match &rest {
-                Rest::Nothing => return Ok(None),
-                Rest::From(start) => ("[__$start_lsn] >= @P2 AND [__$start_lsn] <= @P3", &[&top, start, &end]),
-                Rest::After(last) => (
-                    match last.command {
-                        Some(_) => {
-                            "[__$start_lsn] = @P2 AND [__$command_id] >= @P3 AND ([__$command_id] > @P3 \
-                             OR [__$seqval] > @P4 OR ([__$seqval] = @P4 AND [__$operation] > @P5))"
-                        }
-                        None => {
-                            "[__$start_lsn] = @P2 AND ([__$command_id] IS NOT NULL \
-                             OR [__$seqval] > @P4 OR ([__$seqval] = @P4 AND [__$operation] > @P5))"
-                        }
-                    },
-                    &[&top, &last.commit, &last.command, &last.sequence, &last.operation],
-                ),
-            };
-            let Route { select, change_table, .. } = &self.route;
-            let sql = format!("SELECT TOP (@P1) {select} FROM {change_table} WHERE {range} ORDER BY {ORDER}");
-            let mut page = Page::new(self.page_rows, budget);
-            page.read(session, &sql, parameters, |cells, size| {
-                self.page.push_back((Order::of(&cells).map_err(classify)?, cells, size));
-                Ok(())
-            })
-            .await?;
-            self.page_rows = page.next_rows();
-            self.rest = match (rest, self.page.back()) {
-                (_, Some((last, ..))) if page.has_more() => Rest::After(*last),
-                (Rest::After(last), _) => Rest::From(last.commit.next()),
-                _ => Rest::Nothing,
-            };
-        }
-        Ok(self.page.front().map(|(order, ..)| *order))
     }
 }
