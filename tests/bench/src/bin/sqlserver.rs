@@ -19,9 +19,6 @@ const CHANGES: &str = "SELECT [__$start_lsn], [__$command_id], [__$seqval], [__$
 
 const COMMITS: &str = "SELECT start_lsn, tran_end_time, tran_id FROM cdc.lsn_time_mapping ORDER BY start_lsn";
 
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
     let rows = number_argument(300_000.0, "the number of rows") as usize;

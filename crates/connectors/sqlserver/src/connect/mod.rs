@@ -19,7 +19,7 @@ use tiberius::{Config, EncryptionLevel, SqlBrowser};
 use tokio::net::TcpStream;
 use tokio_util::compat::{Compat, TokioAsyncWriteCompatExt};
 pub(crate) use types::SqlType;
-pub(crate) use value::{datetime_micros, is_null, push, push_as, size, spell};
+pub(crate) use value::{datetime_micros, is_null, push_as, size, spell};
 
 pub(crate) type Client = tiberius::Client<Compat<TcpStream>>;
 

@@ -11,13 +11,7 @@ use tiberius::time::{DateTime, DateTime2, Time};
 const DAYS_FROM_YEAR_ONE: i32 = 719_162;
 const DAYS_FROM_1900: i64 = 25_567;
 
-/// Appends a value that [`super::SqlType::select`] gave.
-#[inline]
-pub(crate) fn push(value: &ColumnData<'_>, column: &mut ColumnBuilder, scratch: &mut Vec<u8>) {
-    column.push(spell(value, scratch));
-}
-
-/// As [`push`], but with no text in between where the value has the column's type.
+/// Appends a value that [`super::SqlType::select`] gave, with no text in between where it has the column's type.
 #[inline]
 pub(crate) fn push_as(value: &ColumnData<'_>, held_as: ValueType, column: &mut ColumnBuilder, scratch: &mut Vec<u8>) {
     let fixed: i128 = match (value, held_as) {
@@ -34,7 +28,7 @@ pub(crate) fn push_as(value: &ColumnData<'_>, held_as: ValueType, column: &mut C
             (days * text::MICROS_PER_DAY + micros).into()
         }
         (ColumnData::Binary(Some(bytes)), ValueType::Bytes) => return column.push_bytes(bytes),
-        _ => return push(value, column, scratch),
+        _ => return column.push(spell(value, scratch)),
     };
     column.push_fixed(fixed);
 }
