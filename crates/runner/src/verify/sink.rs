@@ -3,7 +3,7 @@
 use rowtide_core::{Error, ErrorKind, Operation, Result, Rows};
 
 use super::spooling::{Spooled, Spooling};
-use super::{Differences, Outcome, Subject, blocking, until_valid};
+use super::{ATTEMPTS, Differences, Outcome, Subject, blocking, until_valid};
 use crate::deliver::{Patch, SinkTask, delivered_until};
 
 struct Compared {
@@ -23,10 +23,19 @@ impl Subject<'_> {
             return (found, None);
         }
         let mended = async {
-            let (_, stream) = self.settled().await?;
-            let patch = compared.as_mut().ok().and_then(|compared| compared.patch.take());
-            self.runner.while_healthy(sink, sink.mend(&self.source.plan.name, stream.id(), patch)).await?;
-            until_valid(|| self.compare_sink(sink)).await.map(|compared| compared.found)
+            let mut attempts = 0;
+            // A patch is void if the schema changes before it is written.
+            loop {
+                let (_, stream) = self.settled().await?;
+                let patch = compared.as_mut().ok().and_then(|compared| compared.patch.take());
+                self.runner.while_healthy(sink, sink.mend(&self.source.plan.name, stream.id(), patch)).await?;
+                let left = until_valid(|| self.compare_sink(sink)).await?;
+                attempts += 1;
+                if left.found.is_empty() || attempts == ATTEMPTS {
+                    return Ok(left.found);
+                }
+                compared = Ok(left);
+            }
         };
         (found, Some(mended.await))
     }
