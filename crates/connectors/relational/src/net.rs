@@ -1,7 +1,7 @@
 //! Reduces a batch to the last change of each key, and turns down values that the target cannot hold.
 
 use foldhash::{HashSet, HashSetExt};
-use rowtide_core::text::Cells;
+use rowtide_core::text::{Cells, Values};
 use rowtide_core::{Error, Operation, Result, Rows, TableName};
 
 use crate::Policy;
@@ -13,20 +13,27 @@ pub struct Net {
 }
 
 impl Net {
-    pub fn of(rows: &Rows, policy: &Policy, table: &TableName) -> Result<Self> {
+    /// `misfit` names a value that this server cannot hold, beyond those that its engine never can.
+    pub fn of(
+        rows: &Rows,
+        policy: &Policy,
+        table: &TableName,
+        misfit: impl Fn(Values, usize) -> Option<&'static str>,
+    ) -> Result<Self> {
         let (deletes, upserts) =
             last_changes(rows).into_iter().partition(|row| rows.operation(*row) == Operation::Delete);
         let (mut net, engine) = (Self { deletes, upserts }, policy.engine);
-        if rows.schema.engine == engine.name() {
-            return Ok(net);
-        }
+        let is_foreign = rows.schema.engine != engine.name();
         for (values, column) in rows.values.iter().zip(&rows.schema.columns) {
             let cells = Cells::new(values);
-            let misfit = |row: &usize| if cells.is_null(*row) { None } else { engine.misfit(cells.values, *row) };
+            let misfit = |&row: &usize| {
+                let values = (!cells.is_null(row)).then_some(cells.values)?;
+                misfit(values, row).or_else(|| is_foreign.then(|| engine.misfit(values, row))?)
+            };
             if let Some(what) = net.upserts.iter().find_map(misfit) {
                 let name = &column.name;
                 let message =
-                    format!("table {table} rejected a row: {engine} cannot hold the {what} in its column {name}");
+                    format!("table {table} rejected a row: the server cannot hold the {what} in its column {name}");
                 return Err(Error::attention(message).cure(format!(
                     "leave the column out with exclude_columns, or correct the value at the source, and then {}",
                     policy.reload_cure()

@@ -109,3 +109,13 @@ pub fn json_and_long_latin1_text_arrive_whole<D: Database>(rig: &Rig<MySqlDataba
     rig.assert_verified();
     rig.assert_equal("notes", "id, doc, note");
 }
+
+pub fn negative_zero_is_kept_or_refused<const IS_MARIADB: bool>(rig: &FromPostgres<MySqlDatabase<IS_MARIADB>>) {
+    rig.source
+        .sql("CREATE TABLE zeros (id int PRIMARY KEY, a real, b float8); INSERT INTO zeros VALUES (1, '-0', '-0');");
+    if IS_MARIADB {
+        rig.product.call(&["run", "--until-caught-up"], 3).says(&["negative zero in its column a"]);
+    } else {
+        rig.assert_verified();
+    }
+}

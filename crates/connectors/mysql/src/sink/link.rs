@@ -3,6 +3,7 @@
 use async_trait::async_trait;
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Params, Row, Value};
+use rowtide_core::text::Values;
 use rowtide_core::{Error, Result, Rows, StreamSchema, TableName, ValueType};
 use rowtide_relational::portable::{Chunks, Connection, Layout};
 use rowtide_relational::{Claim, Found, Held, Net, unalterable};
@@ -85,6 +86,15 @@ impl Connection for Link {
 
     fn columns(&self, schema: &StreamSchema, claim: &Claim) -> Vec<Held> {
         columns::fit(self, schema, claim)
+    }
+
+    fn misfit(&self, values: Values, row: usize) -> Option<&'static str> {
+        let float = match values {
+            Values::Float32(floats) => floats[row].into(),
+            Values::Float64(floats) => floats[row],
+            _ => return None,
+        };
+        (self.is_mariadb && float == 0.0 && float.is_sign_negative()).then_some("negative zero")
     }
 
     async fn add_column(&mut self, table: &TableName, column: &Held, after: &str) -> Result<()> {

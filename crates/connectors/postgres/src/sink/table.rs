@@ -76,7 +76,7 @@ impl Table {
     }
 
     pub async fn write(&mut self, pipeline: &mut Pipeline, policy: &Policy, rows: &Rows) -> Result<()> {
-        let Net { deletes, upserts } = Net::of(rows, policy, &self.layout.name)?;
+        let Net { deletes, upserts } = Net::of(rows, policy, &self.layout.name, |_, _| None)?;
         let key = encode::cells(rows, rows.schema.key_indexes());
         let mut rest = deletes.as_slice();
         while !rest.is_empty() {

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use arrow::array::ArrayRef;
 use async_trait::async_trait;
 pub use read::read_back;
+use rowtide_core::text::Values;
 use rowtide_core::{Error, Finding, Result, Rows, StreamSchema, TableName};
 use tokio::sync::mpsc;
 pub use widen::prepare_widening;
@@ -29,6 +30,11 @@ pub trait Connection: Send + 'static {
 
     /// The stream's columns, within the limits of this server's keys and rows.
     fn columns(&self, schema: &StreamSchema, claim: &Claim) -> Vec<Held>;
+
+    /// What a value is, if this server cannot hold it although others of its engine can.
+    fn misfit(&self, _values: Values, _row: usize) -> Option<&'static str> {
+        None
+    }
 
     async fn add_column(&mut self, table: &TableName, column: &Held, after: &str) -> Result<()>;
 
@@ -73,7 +79,8 @@ impl Layout {
             return Err(undeclared(&rows.schema));
         }
         let rows = Rows { before: None, ..rows.clone() }.conform(&self.schema)?;
-        connection.apply(self, &rows, &Net::of(&rows, policy, &self.table)?).await
+        let net = Net::of(&rows, policy, &self.table, |values, row| connection.misfit(values, row))?;
+        connection.apply(self, &rows, &net).await
     }
 }
 
