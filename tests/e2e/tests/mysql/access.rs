@@ -36,7 +36,8 @@ fn tables_that_cannot_be_exact_are_refused_and_the_others_go_on() {
     let server =
         Kind::MariaDb.launch(&["--binlog-format=MIXED", "--binlog-ignore-db=unlogged", "--expire-logs-days=1"]);
     let shop = Shop::on(&server, &format!("{ITEMS} CREATE TABLE fleeting (id int PRIMARY KEY) ENGINE = MEMORY;
-        CREATE TABLE versioned (id int PRIMARY KEY) WITH SYSTEM VERSIONING; CREATE TABLE heap (n int) ENGINE = MyISAM;
+        CREATE TABLE versioned (id int PRIMARY KEY) WITH SYSTEM VERSIONING;
+        CREATE TABLE below (id int PRIMARY KEY, FOREIGN KEY (id) REFERENCES versioned (id) ON DELETE CASCADE); CREATE TABLE heap (n int) ENGINE = MyISAM;
         SET GLOBAL mysql56_temporal_format = OFF; CREATE TABLE ancient (id int PRIMARY KEY, at datetime(3));
         SET GLOBAL mysql56_temporal_format = ON; CREATE DATABASE unlogged; CREATE TABLE unlogged.t (id int PRIMARY KEY)"));
     let product = Product::new(&Shop::config(&server.url("")));
@@ -46,7 +47,7 @@ fn tables_that_cannot_be_exact_are_refused_and_the_others_go_on() {
     shop.sql("SET GLOBAL binlog_format = ROW");
     product.call(&["run", "--until-caught-up"], 3).says(&refusals);
     assert_eq!(shop.query(&product, "SELECT count(*) FROM @items"), ["3"]);
-    shop.sql("ALTER TABLE fleeting ENGINE = InnoDB; ALTER TABLE ancient FORCE; DROP TABLE versioned, heap; DROP DATABASE unlogged");
+    shop.sql("ALTER TABLE fleeting ENGINE = InnoDB; ALTER TABLE ancient FORCE; DROP TABLE below, heap; DROP DATABASE unlogged");
     product.catch_up();
     shop.assert_equal(&product);
 }

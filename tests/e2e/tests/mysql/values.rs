@@ -138,3 +138,28 @@ fn bytes_that_are_not_text_stop_only_their_table_until_they_are_corrected() {
     product.catch_up();
     shop.assert_equal(&product);
 }
+
+#[test]
+fn only_the_current_rows_of_a_versioned_table_are_kept() {
+    let period =
+        "since timestamp(6) AS ROW START, until timestamp(6) AS ROW END, PERIOD FOR SYSTEM_TIME (since, until)";
+    for extra in ["story text UNIQUE", period] {
+        let create = format!("CREATE TABLE t (id int PRIMARY KEY, n int, {extra}) WITH SYSTEM VERSIONING");
+        let shop = Shop::alone(
+            Kind::MariaDb,
+            &format!("{create}; INSERT INTO t (id, n) VALUES (1, 0), (2, 2); UPDATE t SET n = id"),
+        );
+        let product = shop.followed();
+        shop.sql("UPDATE t SET n = 10 WHERE id = 1; DELETE FROM t WHERE id = 2; INSERT INTO t (id, n) VALUES (2, 20)");
+        Outcome::Streamed.check(&product.catch_up());
+        assert_eq!(shop.history(&product, "t", "id, n"), ["update|1|10", "delete|2|2", "insert|2|20"]);
+        for step in [
+            "SET system_versioning_alter_history = KEEP; ALTER TABLE t ADD late int; UPDATE t SET late = 1; DELETE HISTORY FROM t",
+            "SET binlog_row_image = MINIMAL; UPDATE t SET n = n + 1; DELETE FROM t WHERE id = 1; REPLACE INTO t (id) VALUES (2), (3)",
+        ] {
+            shop.sql(step);
+            product.catch_up();
+            product.call(&["verify"], 0);
+        }
+    }
+}

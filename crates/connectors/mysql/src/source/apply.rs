@@ -184,12 +184,13 @@ impl Applier {
             }),
         };
         let (charsets, is_mariadb) = (&self.session.settings.charsets, self.context.dialect.is_mariadb);
-        let codecs = shape.and_then(|shape| Codec::of_table(&map, &shape.fields, charsets, is_mariadb));
+        let codecs = shape.and_then(|shape| Codec::of_table(&map, shape, charsets, is_mariadb));
         let is_misfit = known.is_some() && shape.is_some() && codecs.is_none();
         let shape = shape.filter(|_| codecs.is_some());
         let route = Route {
             table: known.filter(|_| shape.is_some()).map(|known| Arc::clone(&known.table)),
             key: shape.map(|shape| shape.key_places()).unwrap_or_default(),
+            row_end: shape.and_then(|shape| shape.row_end),
             children: self.links.children(&map.name, shape),
             codecs: codecs.unwrap_or_default(),
             logged: map.columns,

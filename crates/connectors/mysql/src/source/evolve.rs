@@ -80,7 +80,7 @@ impl Known {
             Alteration::Index => !old.key.is_empty() && !old.has_primary_key(),
             alteration => matches!(alteration, Alteration::Keys | Alteration::Unknown),
         };
-        if self.detail.lost.is_some() || alterations.iter().any(hides_keys) {
+        if self.detail.lost.is_some() || old.row_end.is_some() || alterations.iter().any(hides_keys) {
             return None;
         }
         let start = slots_named(slots.iter().map(|slot| Some(slot.name.clone())).collect());
@@ -113,6 +113,7 @@ impl Known {
                 .map(|(origin, descends)| Some((place_of(*origin)?, *descends)))
                 .collect::<Option<_>>()?,
             index: old.index.clone(),
+            row_end: None,
             links: old.links.iter().map(link).collect::<Option<_>>()?,
         })
     }

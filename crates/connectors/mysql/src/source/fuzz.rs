@@ -70,8 +70,9 @@ fn route(body: &[u8]) -> Option<Route> {
     };
     let codec = |(place, (logged, field))| Codec::new(logged, field, Arc::new(charset(place)));
     let codecs = map.columns.iter().copied().zip(&shape.fields).enumerate().map(codec).collect::<Option<_>>()?;
+    let row_end = map.columns.iter().position(|logged| *logged == Logged::Timestamp(6));
     let (key, children) = (shape.key_places(), vec![Child { reference: 0, columns: vec![0] }]);
-    Some(Route { table: Some(Known::new(&map.name, shape).table), logged: map.columns, codecs, key, children })
+    Some(Route { table: Some(Known::new(&map.name, shape).table), logged: map.columns, codecs, key, row_end, children })
 }
 
 fn shape(columns: &[Logged]) -> Shape {

@@ -6,6 +6,7 @@ mod catalog;
 mod charset;
 mod check;
 mod config;
+mod describe;
 mod dump;
 mod evolve;
 pub mod fuzz;

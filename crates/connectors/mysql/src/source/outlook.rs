@@ -5,7 +5,8 @@
 use rowtide_core::{Result, TableName};
 
 use super::binlog::{Assembler, Coordinates};
-use super::catalog::{Catalog, Described};
+use super::catalog::Catalog;
+use super::describe::Described;
 use super::dump::{Dump, purged};
 use super::session::Session;
 use super::sql::{Alteration, Ddl};

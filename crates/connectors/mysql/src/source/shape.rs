@@ -12,6 +12,8 @@ pub struct Shape {
     pub key: Vec<(usize, bool)>,
     /// The name of the key's index.
     pub index: String,
+    /// Where the log has the end of a row's life, if the table is system-versioned. That column may be hidden.
+    pub row_end: Option<usize>,
     /// Empty where the server logs what its foreign keys do.
     pub links: Vec<Link>,
 }

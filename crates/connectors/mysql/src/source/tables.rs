@@ -9,8 +9,9 @@ use std::sync::Arc;
 use rowtide_core::{Error, Event, Result, Table, TableId, TableName, Transaction};
 
 use super::binlog::Coordinates;
-use super::catalog::{Catalog, Described};
+use super::catalog::Catalog;
 use super::config::Settings;
+use super::describe::Described;
 use super::evolve::{self, Known};
 use super::outlook::{Future, Outlook};
 use super::shape::{Detail, Shape, is_same_name};

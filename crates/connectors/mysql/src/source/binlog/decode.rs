@@ -9,7 +9,7 @@ use rowtide_core::{
 
 use super::rows::{Cell, Format, RowsEvent};
 use super::table_map::Logged;
-use super::{Codec, Scratch, TableMap, malformed};
+use super::{Codec, Scratch, TableMap, malformed, temporal};
 
 /// The server numbers a table anew whenever it opens it, so old numbers pile up.
 const MOST_ROUTES: usize = 20_000;
@@ -35,6 +35,7 @@ pub struct Route {
     /// If its rows are captured.
     pub table: Option<Arc<Table>>,
     pub key: Vec<usize>,
+    pub row_end: Option<usize>,
     pub children: Vec<Child>,
 }
 
@@ -137,8 +138,10 @@ impl Decoder {
             (cells(format.operation != Operation::Insert), cells(format.operation != Operation::Delete));
         let mut has_keys = !event.has_no_columns();
         while event.next(&mut old, &mut new)? {
-            if let Some(table) = &route.table {
-                has_keys &= self.row(route, table, format.operation, &old, &new);
+            match (&route.table, route.row_end) {
+                (Some(table), None) => has_keys &= self.row(route, table, format.operation, &old, &new),
+                (Some(table), Some(end)) => has_keys &= self.version(route, table, end, &old, &new),
+                (None, _) => {}
             }
             for (child, moves) in children.iter_mut().filter(|(_, moves)| moves.is_known) {
                 moves.is_known = moves.push(route, child, &old, &new, &mut self.scratch).is_some();
@@ -148,6 +151,21 @@ impl Decoder {
             self.rescan(table.id, "the log does not give the key of a changed row");
         }
         Some(())
+    }
+
+    /// A row of a system-versioned table, whose history is logged too. Only current rows count.
+    fn version(&mut self, route: &Route, table: &Table, end: usize, old: &[Cell], new: &[Cell]) -> bool {
+        let is_current = |cell: &Cell| match cell {
+            Cell::Value(bytes) => Some(temporal::is_last_timestamp(bytes)),
+            _ => None,
+        };
+        let was = old.get(end).map_or(Some(false), is_current);
+        match (was, new.get(end).map_or(Some(false), |cell| is_current(cell).or(was.filter(|_| !old.is_empty())))) {
+            (Some(true), Some(true)) => self.row(route, table, Operation::Update, old, new),
+            (Some(true), Some(false)) => self.row(route, table, Operation::Delete, old, &[]),
+            (Some(false), Some(true)) => self.row(route, table, Operation::Insert, &[], new),
+            (was, is) => was.and(is).is_some(),
+        }
     }
 
     /// False if the row's key cannot be told.

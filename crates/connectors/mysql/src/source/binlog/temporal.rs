@@ -82,3 +82,8 @@ pub fn timestamp(bytes: &[u8]) -> Option<i64> {
     let (seconds, fraction) = bytes.split_at_checked(4)?;
     Some((big(seconds) * 1_000_000 + big(fraction) * [0, 10_000, 100, 1].get(fraction.len())?) as i64)
 }
+
+/// Whether a `timestamp(6)` is the greatest, which MariaDB raised in 11.5.
+pub fn is_last_timestamp(bytes: &[u8]) -> bool {
+    matches!(bytes, [0x7f | 0xff, 0xff, 0xff, 0xff, fraction @ ..] if big(fraction) == 999_999)
+}

@@ -14,7 +14,7 @@ use super::{decimal, json_diff};
 use crate::input::{big, little, signed};
 use crate::source::charset::{Charset, Charsets};
 use crate::source::gtid::uuid_text;
-use crate::source::shape::Field;
+use crate::source::shape::{Field, Shape};
 use crate::types::{Family, SqlType};
 
 /// What the table map and the catalog together say of a column.
@@ -37,9 +37,14 @@ pub struct Scratch {
 }
 
 impl Codec {
-    /// `None` unless the map fits the fields. MariaDB adds a hidden hash for each long unique key, which gets no codec.
-    pub fn of_table(map: &TableMap, fields: &[Field], charsets: &Charsets, is_mariadb: bool) -> Option<Vec<Self>> {
-        let (own, hidden) = map.columns.split_at_checked(fields.len())?;
+    /// `None` unless the map fits the shape. MariaDB's hidden columns get no codec: the two times of a versioned row,
+    /// and a hash for each long unique key.
+    pub fn of_table(map: &TableMap, shape: &Shape, charsets: &Charsets, is_mariadb: bool) -> Option<Vec<Self>> {
+        let fields = &shape.fields;
+        let (own, mut hidden) = map.columns.split_at_checked(fields.len())?;
+        if shape.row_end > Some(fields.len()) {
+            hidden = hidden.strip_prefix(&[Logged::Timestamp(6); 2])?;
+        }
         let has_same_names = map.names.iter().zip(fields).all(|(name, field)| field.is_named(name));
         if !has_same_names || hidden.iter().any(|logged| !is_mariadb || *logged != Logged::Integer(8)) {
             return None;
