@@ -25,6 +25,28 @@ scripts! {
         "ALTER TYPE mood RENAME VALUE 'sad' TO 'blue'",
         "ALTER TYPE pair ADD ATTRIBUTE c int",
     ];
+    a_label_that_was_renamed_between_two_looks_is_respelled:
+        "CREATE TYPE state AS ENUM ('new'); CREATE DOMAIN stage AS state;
+         CREATE TABLE t (id int PRIMARY KEY, s stage); CREATE TABLE lists (id int PRIMARY KEY, s state[])" => [
+        "ALTER TYPE state ADD VALUE 'shiped'; INSERT INTO t VALUES (1, 'shiped');
+         INSERT INTO lists VALUES (1, '{shiped}'); ALTER TYPE state RENAME VALUE 'shiped' TO 'shipped'",
+        "BEGIN; ALTER TYPE state RENAME VALUE 'new' TO 'x'; INSERT INTO t VALUES (2, 'x');
+         INSERT INTO lists VALUES (2, '{x}'); ALTER TYPE state RENAME VALUE 'x' TO 'new'; COMMIT",
+        "ALTER TABLE t ADD n int; ALTER TYPE state ADD VALUE 'paid'; INSERT INTO t VALUES (3, 'paid');
+         ALTER TYPE state RENAME VALUE 'paid' TO 'billed'; ALTER TYPE state ADD VALUE 'paid'",
+    ];
+    a_type_that_was_altered_between_two_looks_is_respelled: ITEMS => [
+        "BEGIN; CREATE TYPE e AS ENUM ('x'); ALTER TABLE items ADD e e; UPDATE items SET e = 'x';
+         ALTER TYPE e RENAME VALUE 'x' TO 'y'; COMMIT",
+        "BEGIN; CREATE TYPE pair AS (a int); ALTER TABLE items ADD p pair; UPDATE items SET p = ROW(1);
+         ALTER TYPE pair ADD ATTRIBUTE b int; COMMIT",
+        "BEGIN; ALTER TYPE pair ADD ATTRIBUTE c int; UPDATE items SET p = ROW(1, 2, 3);
+         ALTER TYPE pair DROP ATTRIBUTE c; COMMIT",
+    ];
+    a_key_that_was_gone_for_a_moment_may_have_had_twins: format!("{ITEMS} ALTER TABLE items REPLICA IDENTITY FULL") => [
+        "BEGIN; ALTER TABLE items DROP CONSTRAINT items_pkey; INSERT INTO items VALUES (1, 'twin');
+         DELETE FROM items WHERE name = 'twin'; ALTER TABLE items ADD PRIMARY KEY (id); COMMIT",
+    ];
     columns_are_told_apart_across_renames_and_drops:
         "CREATE TABLE t (id int PRIMARY KEY, a text, b text); INSERT INTO t VALUES (1, 'a1', 'b1'), (2, 'a2', 'b2')" => [
         "UPDATE t SET a = 'a!' WHERE id = 1; ALTER TABLE t RENAME a TO c; INSERT INTO t VALUES (3, 'a3', 'b3')",
@@ -73,24 +95,25 @@ fn a_dropped_table_keeps_its_rows() {
 #[test]
 fn ddl_that_changes_no_row_is_followed_without_reading_the_table() {
     let shop = Shop::new(
-        "CREATE TYPE mood AS ENUM ('sad');
+        "CREATE TYPE mood AS ENUM ('sad'); CREATE TABLE bare (id int PRIMARY KEY);
          CREATE TABLE t (id int PRIMARY KEY, name text, m mood) PARTITION BY LIST (id);
          CREATE TABLE first PARTITION OF t FOR VALUES IN (1); INSERT INTO t VALUES (1, 'one', 'sad')",
     );
     let pipeline = shop.followed();
     for ddl in [
-        "VACUUM FULL t; CREATE INDEX ON t (name)",
+        "VACUUM FULL t, bare; REINDEX TABLE CONCURRENTLY bare; CREATE INDEX ON t (name)",
         "ALTER TABLE t ADD plain int",
         "ALTER TABLE t RENAME name TO title",
         "ALTER TABLE t DROP plain",
         "ALTER TYPE mood ADD VALUE 'glad'",
         "CREATE TABLE second PARTITION OF t FOR VALUES IN (2); INSERT INTO t VALUES (2, 'two', 'glad')",
+        "CREATE TYPE size AS ENUM ('s', 'm'); CREATE TYPE box AS (a int, s size); ALTER TABLE t ADD s size, ADD b box",
     ] {
         shop.sql(&format!("{ddl}; UPDATE t SET m = m WHERE id = 1"));
         pipeline.catch_up().never_says("because");
     }
     pipeline.assert_converges();
-    assert_eq!(pipeline.stream("shop.public.t")["changes"], 8);
+    assert_eq!(pipeline.stream("shop.public.t")["changes"], 9);
 }
 
 #[test]

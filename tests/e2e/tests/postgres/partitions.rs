@@ -11,6 +11,8 @@ const EVENTS: &str = "CREATE TABLE events (id int PRIMARY KEY, what text, n int)
     ALTER TABLE events ATTACH PARTITION high FOR VALUES FROM (10) TO (20);
     INSERT INTO events SELECT n, 'event ' || n, -n FROM generate_series(5, 14) n;";
 
+const SWAP: &str = "ALTER TABLE t RENAME a TO x; ALTER TABLE t RENAME b TO a; ALTER TABLE t RENAME x TO b;";
+
 scripts! {
     rows_move_between_partitions_old_and_new: EVENTS => [
         "UPDATE events SET id = 19 WHERE id = 5; UPDATE high SET n = 0; DELETE FROM low WHERE id = 6",
@@ -24,6 +26,19 @@ scripts! {
         "ALTER TABLE events DETACH PARTITION low; INSERT INTO low VALUES (1, 'on its own', 0)",
         "TRUNCATE high",
         "DROP TABLE full_one",
+    ];
+    rows_written_while_a_partition_was_unlogged_are_found: EVENTS => [
+        "BEGIN; ALTER TABLE low SET UNLOGGED; INSERT INTO events VALUES (1, 'unlogged', 0);
+         ALTER TABLE low SET LOGGED; COMMIT",
+        "BEGIN; CREATE UNLOGGED TABLE later PARTITION OF events FOR VALUES FROM (20) TO (30);
+         INSERT INTO events VALUES (20, 'unlogged', 0); ALTER TABLE later SET LOGGED; COMMIT",
+    ];
+    names_that_were_swapped_for_a_moment_mislead_no_partition:
+        "CREATE TABLE t (id int PRIMARY KEY, a text, b text) PARTITION BY LIST (id);
+         CREATE TABLE born PARTITION OF t FOR VALUES IN (1);
+         CREATE TABLE attached (b text, id int PRIMARY KEY, a text); ALTER TABLE t ATTACH PARTITION attached DEFAULT" => [
+        &format!("BEGIN; {SWAP} INSERT INTO t VALUES (1, 'a1', 'b1'); {SWAP} COMMIT"),
+        &format!("BEGIN; {SWAP} INSERT INTO t VALUES (2, 'a2', 'b2'); {SWAP} COMMIT"),
     ];
     a_child_table_is_not_its_parent:
         "CREATE TABLE parent (id int PRIMARY KEY, name text);
@@ -41,7 +56,11 @@ fn a_partition_that_is_truncated_behind_its_root_is_noticed() {
     ));
     let pipeline = shop.pipeline("publication = \"by_root\"");
     pipeline.catch_up();
-    for step in ["UPDATE events SET id = 19 WHERE id = 5; UPDATE high SET n = 0", "TRUNCATE low"] {
+    for step in [
+        "UPDATE events SET id = 19 WHERE id = 5; UPDATE high SET n = 0",
+        "TRUNCATE low",
+        "BEGIN; CREATE TABLE later PARTITION OF events DEFAULT; INSERT INTO events VALUES (20); TRUNCATE later; COMMIT",
+    ] {
         shop.sql(step);
         pipeline.assert_converges();
     }

@@ -26,6 +26,29 @@ scripts! {
 }
 
 #[test]
+fn a_table_that_is_not_published_by_name_cannot_slip_out_unnoticed() {
+    let shop = Shop::new(&format!("{ITEMS} CREATE TABLE bare (id int PRIMARY KEY); CREATE SCHEMA aside"));
+    let (unlogged, moved) =
+        (("SET UNLOGGED", "public", "SET LOGGED"), ("SET SCHEMA aside", "aside", "SET SCHEMA public"));
+    let mut cases = vec![("ALL TABLES", unlogged)];
+    if shop.major_version() >= 15 {
+        cases.push(("TABLES IN SCHEMA public", moved));
+    }
+    for (id, (tables, (leave, schema, come_back))) in (6..).zip(cases) {
+        shop.sql(&format!("CREATE PUBLICATION p{id} FOR {tables}"));
+        let pipeline = shop.pipeline(&format!("publication = \"p{id}\""));
+        pipeline.catch_up();
+        for table in ["items", "bare"] {
+            shop.sql(&format!(
+                "ALTER TABLE {table} {leave}; INSERT INTO {schema}.{table} VALUES ({id});
+                 ALTER TABLE {schema}.{table} {come_back}"
+            ));
+        }
+        pipeline.assert_converges();
+    }
+}
+
+#[test]
 fn a_table_whose_writes_would_fail_is_refused_with_its_cure() {
     let shop = Shop::new(&format!(
         "{ITEMS} CREATE TABLE keyless (id int); CREATE TABLE deferred (id int PRIMARY KEY DEFERRABLE);

@@ -99,10 +99,12 @@ impl Session {
 pub fn query(settings: &Settings, version: i32, tables: &[Oid]) -> String {
     let schema_listing = match version {
         150_000.. => {
-            "SELECT s.oid::int8 FROM pg_publication_namespace s JOIN publication p ON p.oid = pnpubid \
+            "SELECT concat(s.oid, '/', d.xmin) FROM pg_publication_namespace s JOIN publication p ON p.oid = pnpubid \
+             LEFT JOIN pg_depend d ON classid = 'pg_class'::regclass AND objid = c.oid AND objsubid = 0 \
+                 AND refclassid = 'pg_namespace'::regclass \
              WHERE pnnspid = c.relnamespace"
         }
-        _ => "NULL::int8",
+        _ => "NULL::text",
     };
     // The publication's name is the user's text, so it goes in last.
     include_str!("catalog.sql")
@@ -190,17 +192,22 @@ pub struct RawPart {
     pub kind: char,
     pub logged: bool,
     pub file: Oid,
+    pub toast: Oid,
     pub link: String,
+    /// A partition's columns, in its own order.
+    pub columns: Vec<String>,
     pub born_attached: bool,
     pub defaulted: Vec<String>,
     pub identity: char,
     pub indexes: Vec<RawIndex>,
     pub listing: Option<Listing>,
-    pub schema_listing: Option<Oid>,
+    /// Changes if the table leaves the schema, or the schema the publication.
+    pub schema_listing: Option<String>,
 }
 
 #[derive(Deserialize)]
 pub struct RawIndex {
+    pub id: Oid,
     pub primary: bool,
     pub identity: bool,
     pub immediate: bool,
@@ -225,8 +232,19 @@ pub struct RawType {
     /// A domain's base, an array's element, a range's subtype or a multirange's range.
     pub inner: Option<Oid>,
     pub inner_sql: Option<String>,
-    pub labels: Vec<(Oid, String)>,
+    pub labels: Vec<RawSpelling>,
+    /// A composite's field types, with a zero for each dropped field.
+    pub layout: Option<RawSpelling>,
     /// Name, SQL type and type id.
     pub fields: Vec<(String, String, Oid)>,
     pub extension: Option<String>,
+}
+
+#[derive(Deserialize)]
+pub struct RawSpelling {
+    pub id: Oid,
+    pub text: String,
+    pub version: String,
+    /// It has not changed since its type was created.
+    pub original: bool,
 }

@@ -23,7 +23,11 @@ WITH RECURSIVE publication AS (
         'kind', c.relkind,
         'logged', c.relpersistence = 'p',
         'file', c.relfilenode::int8,
+        'toast', c.reltoastrelid::int8,
         'link', link,
+        'columns', ARRAY(
+            SELECT attname FROM pg_attribute WHERE link <> '' AND attrelid = c.oid AND attnum > 0 AND NOT attisdropped
+            ORDER BY attnum),
         -- ATTACH PARTITION rewrites every column's row, so one that is as old as ctid's shows that there was none.
         'born_attached', link <> '' AND EXISTS (
             SELECT FROM pg_attribute a JOIN pg_attribute ctid ON ctid.attrelid = a.attrelid AND ctid.attnum = -1
@@ -32,6 +36,10 @@ WITH RECURSIVE publication AS (
         'identity', c.relreplident,
         'indexes', ARRAY(
             SELECT json_build_object(
+                -- REINDEX CONCURRENTLY replaces the index, but keeps its constraint.
+                'id', coalesce((
+                    SELECT min(oid) FROM pg_constraint
+                    WHERE conrelid = indrelid AND conindid = indexrelid AND contype IN ('p', 'u')), indexrelid)::int8,
                 'primary', indisprimary, 'identity', indisreplident, 'immediate', indimmediate,
                 'columns', ARRAY(
                     SELECT attname FROM unnest(indkey) WITH ORDINALITY AS k(number, place)
@@ -87,13 +95,25 @@ SELECT json_build_object(
                 WHEN typtype = 'd' THEN format_type(typbasetype, typtypmod)
                 WHEN typtype = 'r' THEN (SELECT format_type(rngsubtype, NULL) FROM pg_range WHERE rngtypid = t.oid) END,
             'labels', ARRAY(
-                SELECT json_build_array(oid::int8, enumlabel) FROM pg_enum WHERE enumtypid = t.oid
-                ORDER BY enumsortorder),
+                SELECT json_build_object(
+                    'id', oid::int8, 'text', enumlabel, 'version', concat(e.xmin, '/', e.cmin),
+                    'original', concat(e.xmin, '/', e.cmin) = ANY (births))
+                FROM pg_enum e WHERE enumtypid = t.oid ORDER BY enumsortorder),
+            'layout', (
+                SELECT json_build_object(
+                    'id', t.oid::int8, 'text', concat(array_agg(atttypid ORDER BY attnum)), 'version', '',
+                    'original', coalesce(bool_and(concat(a.xmin, '/', a.cmin) = ANY (births)), true))
+                FROM pg_attribute a WHERE attrelid = typrelid AND attnum > 0 HAVING typtype = 'c'),
             'fields', ARRAY(
                 SELECT json_build_array(attname, format_type(atttypid, atttypmod), atttypid::int8) FROM pg_attribute
                 WHERE attrelid = typrelid AND attnum > 0 AND NOT attisdropped ORDER BY attnum),
             'extension', (
                 SELECT extname FROM pg_depend JOIN pg_extension e ON e.oid = refobjid
                 WHERE classid = 'pg_type'::regclass AND objid = t.oid AND deptype = 'e'))
-        FROM used JOIN pg_type t ON t.oid = id JOIN pg_namespace n ON n.oid = typnamespace)
+        FROM used JOIN pg_type t ON t.oid = id JOIN pg_namespace n ON n.oid = typnamespace,
+            -- The command that creates a type records its dependencies, and none that alters a label or a field does.
+            LATERAL (
+                SELECT ARRAY(
+                    SELECT concat(d.xmin, '/', d.cmin) FROM pg_depend d
+                    WHERE classid = 'pg_type'::regclass AND objid = t.oid)) AS made(births))
 )::text

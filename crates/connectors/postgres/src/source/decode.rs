@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use rowtide_core::{ChangesBuilder, ColumnBuilder, Error, Event, Operation, Result, TableId};
 
 use super::catalog::{Catalog, Oid};
@@ -20,6 +20,8 @@ pub struct Decoder {
     /// The table published through its root whose relation came last, with no change since. A leaf's follows at once.
     last_root: Option<TableId>,
     nettings: HashMap<TableId, Netting>,
+    /// Tables that are to be reconciled for a label in the log, and whose scan cannot have started yet.
+    mislabelled: HashSet<TableId>,
     tuples: Tuples,
 }
 
@@ -33,6 +35,7 @@ impl Decoder {
             routes: HashMap::default(),
             last_root: None,
             nettings: HashMap::default(),
+            mislabelled: HashSet::default(),
             tuples: Tuples::default(),
         }
     }
@@ -92,6 +95,10 @@ impl Decoder {
         if !change.is_insert && !row.is_identified() {
             let table = table.id;
             return self.rescan(table, "a change in the log did not say which row it was for");
+        }
+        if row.has_unknown_label() && self.mislabelled.insert(table.id) {
+            self.rescan(table.id, "an enum label was used before it was seen, and may have been renamed since")?;
+            return self.change(change);
         }
         if route.known.detail.is_deferrable {
             let netting = self.nettings.entry(table.id).or_insert_with(|| Netting::new(route.known.clone()));
@@ -167,8 +174,9 @@ impl Decoder {
         Ok(())
     }
 
-    /// Asks again about every relation that is being passed over, since a scan may be about to start.
-    pub fn forget_dead_routes(&mut self) {
+    /// Asks again about every unknown label and every relation that is passed over, since a scan may be about to start.
+    pub fn forget_doubts(&mut self) {
+        self.mislabelled.clear();
         self.routes.retain(|_, route| route.is_some());
     }
 
@@ -210,6 +218,14 @@ impl Sent<'_> {
             Cell::Unchanged if self.tuples.has_old && self.before(column) != Cell::Null => self.before(column),
             cell => cell,
         }
+    }
+
+    #[inline]
+    fn has_unknown_label(&self) -> bool {
+        self.tuples.has_new
+            && self.route.known.enums.iter().any(|(column, labels)| {
+                self.after(*column).text(self.bytes).is_some_and(|label| !labels.contains(label))
+            })
     }
 
     fn is_identified(&self) -> bool {

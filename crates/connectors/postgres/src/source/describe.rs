@@ -1,10 +1,12 @@
 //! From catalog rows to a table that can be captured, or the reason why it cannot.
 
+use std::collections::HashMap;
+
 use rowtide_core::{ColumnId, Table, TableId, TableName};
 
-use super::catalog::{Publication, RawColumn, RawIndex, RawPart, RawTable};
+use super::catalog::{Publication, RawColumn, RawIndex, RawPart, RawTable, RawType};
 use super::config::Settings;
-use super::drift::{ColumnDetail, Detail, PartDetail};
+use super::drift::{ColumnDetail, Detail, PartDetail, Spelling};
 use super::refusal::{self, Refusal};
 use super::types::{self, Types};
 
@@ -45,36 +47,37 @@ pub fn describe(
     }
 
     let membership = publication.and_then(|publication| membership(publication, raw));
+    let is_live = |column: &RawColumn| !column.dropped && is_sent(column);
     let column = |column: &RawColumn| ColumnDetail {
         number: column.number,
         name: (!column.dropped).then(|| column.name.clone()),
-        is_sent: !column.dropped && is_sent(column),
+        is_sent: is_live(column),
         type_id: column.type_id,
         modifier: column.modifier,
+        enum_id: is_live(column).then(|| types::plain_enum(types, column.type_id)).flatten(),
         version: column.version.clone(),
         is_defaulted: raw.parts.iter().any(|part| part.defaulted.contains(&column.name)),
     };
+    let numbers = raw.columns.iter().map(|column| (column.name.as_str(), column.number)).collect();
     let part = |part: &RawPart| PartDetail {
         id: part.id,
         is_leaf: part.kind != 'p',
         file: part.file,
+        toast: part.toast,
+        listing: part.listing.as_ref().map(|listing| listing.id),
+        order: own_order(part, &numbers),
         link: part.link.clone(),
         born_attached: part.born_attached,
     };
-    let field_types = |fields: &[(String, String, u32)]| fields.iter().map(|field| format!("{},", field.2)).collect();
     let detail = Detail {
         membership: membership.clone().unwrap_or_default(),
         via_root: root.kind == 'p' && publication.is_some_and(|publication| publication.via_root),
+        key_index: key_index.map(|index| index.id),
         is_deferrable: key_index.is_some_and(|index| !index.immediate),
         key_operators: key.iter().map(|column| types::operator_schema(types, column.type_id)).collect(),
         columns: raw.columns.iter().map(column).collect(),
         parts: raw.parts.iter().map(part).collect(),
-        spellings: used
-            .iter()
-            .flat_map(|raw| {
-                raw.labels.iter().cloned().chain((raw.kind == 'c').then(|| (raw.id, field_types(&raw.fields))))
-            })
-            .collect(),
+        spellings: spellings(types, &sent, &used),
     };
     let table = Table {
         id: TableId(root.id.into()),
@@ -106,13 +109,39 @@ pub fn identity_index(part: &RawPart) -> Option<&RawIndex> {
     })
 }
 
+fn own_order(part: &RawPart, numbers: &HashMap<&str, u32>) -> Option<Vec<u32>> {
+    let order: Vec<u32> = part.columns.iter().filter_map(|name| numbers.get(name.as_str()).copied()).collect();
+    (!order.is_sorted()).then_some(order)
+}
+
+fn spellings(types: &Types, sent: &[&RawColumn], used: &[&RawType]) -> Vec<Spelling> {
+    let mut nested = Vec::new();
+    for column in sent.iter().filter(|column| types::plain_enum(types, column.type_id).is_none()) {
+        types::collect(types, column.type_id, &mut nested);
+    }
+    let mut spellings = Vec::new();
+    for raw in used {
+        let is_nested = nested.iter().any(|inner| inner.id == raw.id);
+        spellings.extend(raw.labels.iter().chain(&raw.layout).map(|spelling| Spelling {
+            id: spelling.id,
+            type_id: raw.id,
+            text: spelling.text.clone(),
+            version: spelling.version.clone(),
+            is_original: spelling.original,
+            is_nested,
+        }));
+    }
+    spellings
+}
+
 /// Text that changes if the table leaves the publication for however short a time. `None` if it is not in it.
 fn membership(publication: &Publication, raw: &RawTable) -> Option<String> {
-    let listing = |part: &RawPart| part.listing.as_ref().map(|listing| listing.id).or(part.schema_listing);
+    let listing =
+        |part: &RawPart| part.listing.as_ref().map(|listing| listing.id.to_string()).or(part.schema_listing.clone());
     let listings: Vec<_> = match listing(&raw.parts[0]) {
         _ if publication.all_tables => Vec::new(),
         Some(id) => vec![id],
         None => leaves(raw).map(listing).collect::<Option<Vec<_>>>().filter(|listings| !listings.is_empty())?,
     };
-    Some(format!("{}/{}{listings:?}", publication.id, publication.version))
+    Some(format!("{}/{} {}", publication.id, publication.version, listings.join(" ")))
 }

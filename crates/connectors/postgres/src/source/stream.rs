@@ -236,7 +236,7 @@ impl Stream {
             sighting.catalog.iter().try_for_each(|catalog| self.adopt(catalog))?;
             after_commit.extend(sighting.retained_bytes.map(Event::Retained));
             after_commit.extend(sighting.fences.into_iter().map(Event::Fence));
-            self.decoder.forget_dead_routes();
+            self.decoder.forget_doubts();
             self.is_commit_wanted |= sighting.lsn > self.committed.0 && sighting.retained_bytes.is_some();
         }
         let is_overdue = self.place.lsn > self.committed.0 && self.committed.1.elapsed() > IDLE_COMMIT;

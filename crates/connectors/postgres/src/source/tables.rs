@@ -8,7 +8,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use rowtide_core::{Error, Event, Result, Table, TableName};
 
 use super::catalog::{Catalog, Oid};
@@ -22,6 +22,8 @@ pub struct Known {
     pub detail: Detail,
     /// Where the key columns are in the table.
     pub key: Vec<usize>,
+    /// Where each enum column is in the table, and its labels.
+    pub enums: Vec<(usize, HashSet<Vec<u8>>)>,
     /// The number of the catalog reading that this came from.
     reading: u64,
     /// The column names of the shape before, which relations still in the log may use.
@@ -75,15 +77,19 @@ impl Tables {
     pub fn route(&self, relation: &Relation) -> Option<Route> {
         let known = self.owner(relation.id)?;
         let mut places = vec![None; known.table.columns.len()];
-        // Columns never move, so names that are out of order were swapped for a time. An attached partition has an
-        // order of its own.
-        let (root, partitions) = known.detail.parts.split_first()?;
-        let (is_ordered, mut last) = (relation.id == root.id || partitions.iter().all(|part| part.born_attached), 0);
+        // Columns never move, so names that are out of order were swapped for a time.
+        let (order, mut last) = (&known.detail.parts.iter().find(|part| part.id == relation.id)?.order, None);
         for (place, column) in relation.columns.iter().enumerate() {
             let named = known.detail.sent().find(|own| own.name.as_ref() == Some(&column.name)).map(|own| own.number);
             let former = || known.former_names.iter().find(|(name, _)| *name == column.name).map(|(_, number)| *number);
-            let number = named.or_else(former).filter(|number| !is_ordered || *number > last)?;
-            last = number;
+            let number = named.or_else(former)?;
+            let rank = match order {
+                Some(order) => order.iter().position(|own| *own == number)?,
+                None => number as usize,
+            };
+            if last.replace(rank) >= Some(rank) {
+                return None;
+            }
             // A column that has been dropped since has no place.
             if let Some((index, own)) = known.detail.sent().enumerate().find(|(_, own)| own.number == number)
                 && (own.type_id != column.type_id || places[index].replace(place).is_some())
@@ -110,8 +116,9 @@ impl Tables {
             .or_else(|| Some(catalog.tables.iter().find(has_part)?.table.id))?;
         let described =
             catalog.tables.iter().find(|described| described.table.id == id && described.refusal.is_none())?;
-        let name = self.all().find(|known| known.table.id == id)?.table.name.clone();
-        self.adopt(Table { name, ..described.table.clone() }, &described.detail, catalog.number)
+        let known = self.all().find(|known| known.table.id == id)?;
+        let (name, doubt) = (known.table.name.clone(), known.detail.drift_ahead(&described.detail));
+        self.adopt(Table { name, ..described.table.clone() }, &described.detail, catalog.number, doubt)
     }
 
     /// Takes in a catalog reading that the log has passed.
@@ -132,7 +139,7 @@ impl Tables {
                     self.refused.insert(name.clone(), error.clone());
                     events.push(Event::Refused { name: name.clone(), error });
                 }
-                None => events.extend(self.adopt(described.table.clone(), &described.detail, catalog.number)),
+                None => events.extend(self.adopt(described.table.clone(), &described.detail, catalog.number, None)),
             }
         }
     }
@@ -148,13 +155,13 @@ impl Tables {
         catalog.tables.iter().filter_map(doubt).collect()
     }
 
-    fn adopt(&mut self, table: Table, detail: &Detail, reading: u64) -> Option<Event> {
+    fn adopt(&mut self, table: Table, detail: &Detail, reading: u64, doubt: Option<&str>) -> Option<Event> {
         let old = self.known.get(&table.name);
         if old.is_some_and(|old| old.reading > reading || old.table == table) {
             return None;
         }
         let same_table = old.filter(|old| old.table.id == table.id);
-        let rescan = same_table.and_then(|old| old.detail.drift(detail)).map(Into::into);
+        let rescan = same_table.and_then(|old| old.detail.drift(detail)).or(doubt).map(Into::into);
         self.insert(detail.clone(), table.clone(), reading);
         Some(Event::Table { table, rescan })
     }
@@ -163,7 +170,12 @@ impl Tables {
         let former = self.remove(&table.name).filter(|old| old.table.id == table.id);
         let columns = &former.as_ref().map_or(&table, |old| &old.table).columns;
         let former_names = columns.iter().map(|column| (column.name.clone(), column.id.0)).collect();
-        let known = Arc::new(Known { key: table.key_indexes(), table, detail, reading, former_names });
+        let labels = |id: Oid| {
+            detail.spellings.iter().filter(|label| label.type_id == id).map(|label| label.text.clone().into()).collect()
+        };
+        let enums = detail.sent().enumerate().filter_map(|(index, column)| Some((index, labels(column.enum_id?))));
+        let known =
+            Arc::new(Known { key: table.key_indexes(), enums: enums.collect(), table, detail, reading, former_names });
         self.owners.extend(known.detail.parts.iter().map(|part| (part.id, known.clone())));
         self.known.insert(known.table.name.clone(), known);
     }

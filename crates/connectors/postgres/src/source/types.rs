@@ -39,6 +39,12 @@ pub fn operator_schema(types: &Types, id: Oid) -> String {
     if has_its_own { base.namespace.clone() } else { "pg_catalog".into() }
 }
 
+/// The enum that a type is, or is a domain over.
+pub fn plain_enum(types: &Types, id: Oid) -> Option<Oid> {
+    let (base, _) = without_domains(types, id, -1);
+    (base.kind == 'e').then_some(base.id)
+}
+
 /// Adds the user-defined types that a type is built from, and then the type itself.
 pub fn collect<'a>(types: &Types<'a>, id: Oid, found: &mut Vec<&'a RawType>) {
     let raw = types[&id];
@@ -54,7 +60,7 @@ pub fn definition(raw: &RawType) -> Option<TypeDefinition> {
     let name = TableName::new(&raw.namespace, raw.extension.as_ref().unwrap_or(&raw.name));
     Some(match raw.kind {
         _ if raw.extension.is_some() => TypeDefinition::Extension { name },
-        'e' => TypeDefinition::Enum { name, labels: raw.labels.iter().map(|(_, label)| label.clone()).collect() },
+        'e' => TypeDefinition::Enum { name, labels: raw.labels.iter().map(|label| label.text.clone()).collect() },
         'd' => TypeDefinition::Domain { name, base: raw.inner_sql.clone()? },
         'r' => TypeDefinition::Range { name, subtype: raw.inner_sql.clone()? },
         'c' => TypeDefinition::Composite {
