@@ -23,6 +23,29 @@ from_debian() {
     "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}"
 }
 
+# Debian 12 has no micromamba. The conda project's own installer library is on PyPI, and gets it from conda-forge.
+install_micromamba() {
+    local prefix=$tools/micromamba venv=$tools/rattler
+    if [ ! -e "$prefix/installed" ]; then
+        from_debian ca-certificates python3-venv
+        echo "Installing micromamba into $prefix" >&2
+        rm -rf "$prefix"
+        /usr/bin/python3 -m venv --clear "$venv"
+        "$venv/bin/pip" install --quiet --only-binary :all: py-rattler==0.28.0
+        "$venv/bin/python" - "$prefix" <<'PYTHON'
+import asyncio, sys, rattler
+
+async def main():
+    packages = await rattler.solve(["conda-forge"], ["micromamba"], virtual_packages=rattler.VirtualPackage.detect())
+    await rattler.install(packages, sys.argv[1], show_progress=False)
+
+asyncio.run(main())
+PYTHON
+        touch "$prefix/installed"
+    fi
+    PATH=$PATH:$prefix/bin
+}
+
 # from_conda VARIABLE PATH PACKAGE...: unless the variable is set, exports it as that path among the packages' files.
 from_conda() {
     local variable=$1 path=$2 prefix=$tools/${3/=/-}
@@ -31,8 +54,7 @@ from_conda() {
     (umask 022 && mkdir -p "$tools")
     [ -O "$tools" ] || fail "$tools belongs to another user; set ROWTIDE_TOOLS to a folder of your own"
     if [ ! -e "$prefix/installed" ]; then
-        command -v micromamba >/dev/null ||
-            fail "$* comes from conda-forge; install micromamba, or set $variable (see docs/testing.md)"
+        command -v micromamba >/dev/null || install_micromamba
         echo "Installing $* into $prefix" >&2
         rm -rf "$prefix"
         (umask 022 && micromamba create --yes --quiet --prefix "$prefix" --override-channels -c conda-forge "$@")
@@ -43,6 +65,7 @@ from_conda() {
 
 install_servers() {
     from_debian build-essential openssl postgresql mariadb-server
+    from_conda PG13_BIN bin postgresql=13
     from_conda PG18_BIN bin postgresql=18
     from_conda MYSQL_BIN bin mysql-server mysql-client
     from_conda SEAWEEDFS_BIN bin seaweedfs
