@@ -46,3 +46,18 @@ fn it_lists_every_fault_at_once_and_its_script_cures_them() {
     product.catch_up();
     shop.assert_viewed(&product);
 }
+
+#[test]
+fn it_and_run_warn_of_the_slot_of_a_deleted_data_folder() {
+    let shop = Shop::new(ITEMS);
+    drop(shop.followed());
+    shop.wait_until("SELECT NOT active FROM pg_replication_slots");
+    let slot = shop.sql("SELECT slot_name FROM pg_replication_slots").remove(0);
+    let cure = format!("SELECT pg_drop_replication_slot('{slot}'); DROP PUBLICATION {slot};");
+    let pipeline = shop.pipeline("");
+    pipeline.call(&["check"], 0).says(&["nothing is reading", &cure]);
+    assert!(!pipeline.call(&["check", "--sql"], 0).stdout.contains("pg_drop_replication_slot"));
+    assert_eq!(pipeline.catch_up().stderr.matches(&cure).count(), 1);
+    shop.sql(&cure);
+    pipeline.call(&["check"], 0).never_says("nothing is reading");
+}

@@ -35,13 +35,9 @@ scripts! {
         "ALTER TABLE t ADD n int; ALTER TYPE state ADD VALUE 'paid'; INSERT INTO t VALUES (3, 'paid');
          ALTER TYPE state RENAME VALUE 'paid' TO 'billed'; ALTER TYPE state ADD VALUE 'paid'",
     ];
-    a_type_that_was_altered_between_two_looks_is_respelled: ITEMS => [
+    a_new_columns_enum_may_be_altered_before_it_is_seen: ITEMS => [
         "BEGIN; CREATE TYPE e AS ENUM ('x'); ALTER TABLE items ADD e e; UPDATE items SET e = 'x';
          ALTER TYPE e RENAME VALUE 'x' TO 'y'; COMMIT",
-        "BEGIN; CREATE TYPE pair AS (a int); ALTER TABLE items ADD p pair; UPDATE items SET p = ROW(1);
-         ALTER TYPE pair ADD ATTRIBUTE b int; COMMIT",
-        "BEGIN; ALTER TYPE pair ADD ATTRIBUTE c int; UPDATE items SET p = ROW(1, 2, 3);
-         ALTER TYPE pair DROP ATTRIBUTE c; COMMIT",
     ];
     a_key_that_was_gone_for_a_moment_may_have_had_twins: format!("{ITEMS} ALTER TABLE items REPLICA IDENTITY FULL") => [
         "BEGIN; ALTER TABLE items DROP CONSTRAINT items_pkey; INSERT INTO items VALUES (1, 'twin');
@@ -79,6 +75,23 @@ scripts! {
            INSERT INTO "Odd one"."a ""b"".c; --" VALUES (1, 'x')"#,
         r#"UPDATE "Odd one"."a ""b"".c; --" SET "Id" = 2"#,
     ];
+}
+
+#[test]
+fn a_composite_that_was_altered_between_two_looks_is_respelled() {
+    let shop = Shop::new(ITEMS);
+    let pipeline = shop.followed();
+    for step in [
+        "BEGIN; CREATE TYPE pair AS (a int); ALTER TABLE items ADD p pair; UPDATE items SET p = ROW(1);
+         ALTER TYPE pair ADD ATTRIBUTE b int; COMMIT",
+        "BEGIN; ALTER TYPE pair ADD ATTRIBUTE c int; UPDATE items SET p = ROW(1, 2, 3);
+         ALTER TYPE pair DROP ATTRIBUTE c; COMMIT",
+    ] {
+        shop.sql(step);
+        // The replica holds the column as text until the run after the one that meets the odd values.
+        pipeline.catch_up();
+        pipeline.assert_converges();
+    }
 }
 
 #[test]

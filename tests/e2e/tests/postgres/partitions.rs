@@ -67,3 +67,23 @@ fn a_partition_that_is_truncated_behind_its_root_is_noticed() {
     shop.sql("ALTER TABLE events REPLICA IDENTITY FULL");
     pipeline.call(&["run", "--until-caught-up"], 3).says(&["only some of its parts have REPLICA IDENTITY FULL"]);
 }
+
+#[test]
+fn a_new_partition_is_not_published_until_it_has_a_replica_identity() {
+    for key in ["", "PRIMARY KEY DEFERRABLE"] {
+        let shop = Shop::new(&format!("CREATE TABLE t (id int {key}, n int) PARTITION BY LIST (id)"));
+        let pipeline = shop.followed();
+        for id in [1, 2] {
+            shop.sql(&format!(
+                "CREATE TABLE p{id} PARTITION OF t FOR VALUES IN ({id}); INSERT INTO t VALUES ({id}, 0);
+                 UPDATE t SET n = n + 1"
+            ));
+            let cure = format!("ALTER TABLE public.p{id} REPLICA IDENTITY FULL");
+            pipeline.call(&["run", "--until-caught-up"], 3).says(&[&cure]);
+            for step in [&cure, "UPDATE t SET n = n + 1"] {
+                shop.sql(step);
+                pipeline.assert_converges();
+            }
+        }
+    }
+}

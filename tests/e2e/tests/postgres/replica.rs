@@ -1,6 +1,7 @@
 //! A replica that is slow, constrained or already in use.
 
 use rowtide_e2e::Shop;
+use rowtide_testkit::Product;
 use serde_json::json;
 
 use crate::{ITEMS, scripts};
@@ -55,4 +56,28 @@ fn a_table_with_other_rows_is_refused_until_the_config_says_replace() {
         &pipeline.read("rowtide.toml").replace("[sinks.replica]", "[sinks.replica]\nexisting = \"replace\""),
     );
     pipeline.assert_converges();
+}
+
+#[test]
+fn a_copy_in_the_sources_own_database_is_captured_only_by_other_installations() {
+    let shop = Shop::new(ITEMS);
+    let sink = format!("[sinks.copy]\ntype = \"postgres\"\nurl = \"{}\"\ntable = \"copy.{{table}}_c\"", shop.url());
+    let product = Product::new(&format!("{}{sink}", Shop::section(&shop.url())));
+    let copies = || shop.sql("SELECT tablename FROM pg_tables WHERE schemaname = 'copy'");
+    for _ in 0..2 {
+        product.catch_up();
+        assert_eq!(copies(), ["items_c"]);
+    }
+    assert_eq!(shop.followed().lines("SELECT count(*) FROM shop.copy.items_c"), ["5"]);
+
+    // A user who may read the copies, and not the record of them.
+    let reader = shop.add_reader("REPLICATION");
+    shop.sql(
+        "CREATE PUBLICATION theirs FOR ALL TABLES; GRANT USAGE ON SCHEMA copy TO reader;
+         GRANT SELECT ON items, copy.items_c TO reader",
+    );
+    product.configure(&format!("{}publication = \"theirs\"\n{sink}", Shop::section(&reader)));
+    product.call(&["check"], 1).says(&["may be a sink's own copy"]);
+    shop.sql(&product.call(&["check", "--sql"], 0).stdout.replace("ALTER SYSTEM", "-- ALTER SYSTEM"));
+    product.call(&["check"], 0).says(&["1 table to capture"]);
 }

@@ -1,6 +1,6 @@
 //! Reads the server's catalog. `catalog.sql` says what each field is.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -16,6 +16,12 @@ use super::scan::XidSnapshot;
 use crate::connect::{classify, literal};
 
 pub type Oid = u32;
+
+/// One row if a sink has written to this database, about the table in which it records what it writes.
+const LEDGER: &str = "(SELECT relowner AS keeper, \
+        has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(c.oid, 'SELECT') AS is_readable \
+    FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace \
+    WHERE nspname = '_rowtide' AND relname = '_rowtide_tables') AS ledger";
 
 /// An ordinary connection to the source.
 pub struct Session {
@@ -61,13 +67,25 @@ impl Session {
         self.client.query_one(sql, parameters).await.map_err(classify)
     }
 
-    /// Every table that could be selected. A partitioned table counts once.
+    /// Every table that could be selected. A partitioned table counts once, and a sink's copy not at all.
     pub async fn list(&self) -> Result<Vec<(Oid, TableName)>> {
         let sql = "SELECT c.oid, nspname::text, relname::text FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace \
             WHERE relkind IN ('r', 'p') AND NOT relispartition AND relpersistence <> 't' \
             AND nspname <> 'information_schema' AND nspname !~ '^pg_' AND relname !~ '^_rowtide'";
         let table = |row: &Row| (row.get(0), TableName { namespace: row.get(1), name: row.get(2) });
-        Ok(self.rows(sql, &[]).await?.iter().map(table).collect())
+        let tables = self.rows(sql, &[]).await?;
+        // A sink creates a table and its record in one transaction, so the records are read second.
+        let copies = self.copies().await?;
+        Ok(tables.iter().map(table).filter(|(id, _)| !copies.contains(id)).collect())
+    }
+
+    /// The tables that this installation's sinks write. To capture one would be to copy the copy, without end.
+    async fn copies(&self) -> Result<HashSet<Oid>> {
+        if self.rows(&format!("SELECT FROM {LEDGER} WHERE is_readable"), &[]).await?.is_empty() {
+            return Ok(HashSet::new());
+        }
+        let sql = "SELECT relation::oid FROM _rowtide._rowtide_tables WHERE installation = $1";
+        Ok(self.rows(sql, &[&self.settings.installation]).await?.iter().map(|row| row.get(0)).collect())
     }
 
     pub async fn read(&self) -> Result<Catalog> {
@@ -109,6 +127,7 @@ pub fn query(settings: &Settings, version: i32, tables: &[Oid]) -> String {
     // The publication's name is the user's text, so it goes in last.
     include_str!("catalog.sql")
         .replace("@schema_listing", schema_listing)
+        .replace("@ledger", LEDGER)
         .replace("@tables", &oid_array(tables.iter().copied()))
         .replace("@publication", &literal(&settings.publication.name))
 }
@@ -166,6 +185,8 @@ pub struct RawTable {
     pub owned: bool,
     pub readable: bool,
     pub row_security: bool,
+    /// A sink's user owns it, and the sinks' records cannot be read.
+    pub may_be_copy: bool,
     pub columns: Vec<RawColumn>,
     /// The table itself, then its partitions at every level.
     pub parts: Vec<RawPart>,

@@ -70,6 +70,7 @@ SELECT json_build_object(
             'namespace', nspname, 'name', relname,
             'owned', pg_has_role(relowner, 'USAGE'),
             'readable', has_table_privilege(c.oid, 'SELECT') AND has_schema_privilege(n.oid, 'USAGE'),
+            'may_be_copy', c.relowner IN (SELECT keeper FROM @ledger WHERE NOT is_readable),
             'row_security', row_security_active(c.oid),
             'columns', ARRAY(
                 SELECT json_build_object(

@@ -25,6 +25,7 @@ pub async fn check(settings: &Arc<Settings>) -> Result<Vec<Finding>> {
     findings.extend(check_tables(&session, &catalog).await?);
     findings.extend(check_publication(&session, &catalog).await?);
     findings.extend(check_slot(&session).await?);
+    findings.extend(slot::strays(&session).await?);
     Ok(findings)
 }
 

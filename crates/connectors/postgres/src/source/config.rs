@@ -23,6 +23,7 @@ pub struct SourceConfig {
 
 pub struct Settings {
     pub endpoint: Endpoint,
+    pub installation: String,
     pub source: String,
     pub tables: Option<Globs>,
     pub publication: Object,
@@ -52,6 +53,7 @@ impl Settings {
         };
         Ok(Self {
             endpoint: Endpoint::parse(&config.url, &identity.base_dir)?,
+            installation: identity.installation.clone(),
             source: identity.name.clone(),
             tables: config.tables,
             publication: object(config.publication),

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use rowtide_core::{ColumnId, Table, TableId, TableName};
 
-use super::catalog::{Publication, RawColumn, RawIndex, RawPart, RawTable, RawType};
+use super::catalog::{Oid, Publication, RawColumn, RawIndex, RawPart, RawTable, RawType};
 use super::config::Settings;
 use super::drift::{ColumnDetail, Detail, PartDetail, Spelling};
 use super::refusal::{self, Refusal};
@@ -16,6 +16,8 @@ pub struct Described {
     /// The same as `table.detail`.
     pub detail: Detail,
     pub is_published: bool,
+    /// What a publication should list for it: ids and SQL names.
+    pub entries: Vec<(Oid, String)>,
     pub is_owned: bool,
     pub refusal: Option<Refusal>,
     /// Generated columns that the log does not carry, and that are therefore left out of scans too.
@@ -46,7 +48,7 @@ pub fn describe(
         }
     }
 
-    let membership = publication.and_then(|publication| membership(publication, raw));
+    let membership = publication.and_then(|publication| membership(settings, publication, raw));
     let is_live = |column: &RawColumn| !column.dropped && is_sent(column);
     let column = |column: &RawColumn| ColumnDetail {
         number: column.number,
@@ -93,11 +95,20 @@ pub fn describe(
     let left_out: Vec<String> = left_out.iter().map(|column| column.name.clone()).collect();
     let unsafe_to_publish = refusal::unsafe_to_publish(raw, key_index, &left_out, version, detail.via_root);
     let refusal = Refusal::of(settings, raw, unsafe_to_publish, publication.map(|_| membership.is_some()));
-    Described { table, detail, is_published: membership.is_some(), is_owned: raw.owned, refusal, left_out }
+    let entries = entries(raw).map(|part| (part.id, part.sql.clone())).collect();
+    Described { table, detail, is_published: membership.is_some(), entries, is_owned: raw.owned, refusal, left_out }
 }
 
 pub fn leaves(raw: &RawTable) -> impl Iterator<Item = &RawPart> {
     raw.parts.iter().filter(|part| part.kind != 'p')
+}
+
+/// The table itself, or else its partitions. A new partition inherits a primary key but no other replica identity, and
+/// its updates would fail if it were published before it has one.
+pub fn entries(raw: &RawTable) -> impl Iterator<Item = &RawPart> {
+    let root = &raw.parts[0];
+    let is_inherited = root.indexes.iter().any(|index| index.primary && index.immediate);
+    raw.parts.iter().filter(move |part| if is_inherited { part.id == root.id } else { part.kind != 'p' })
 }
 
 /// The index whose columns the log carries for an old row, unless it carries all or none.
@@ -135,12 +146,13 @@ fn spellings(types: &Types, sent: &[&RawColumn], used: &[&RawType]) -> Vec<Spell
 }
 
 /// Text that changes if the table leaves the publication for however short a time. `None` if it is not in it.
-fn membership(publication: &Publication, raw: &RawTable) -> Option<String> {
+fn membership(settings: &Settings, publication: &Publication, raw: &RawTable) -> Option<String> {
     let listing =
         |part: &RawPart| part.listing.as_ref().map(|listing| listing.id.to_string()).or(part.schema_listing.clone());
     let listings: Vec<_> = match listing(&raw.parts[0]) {
         _ if publication.all_tables => Vec::new(),
         Some(id) => vec![id],
+        None if settings.publication.is_own && entries(raw).next().is_none() => Vec::new(),
         None => leaves(raw).map(listing).collect::<Option<Vec<_>>>().filter(|listings| !listings.is_empty())?,
     };
     Some(format!("{}/{} {}", publication.id, publication.version, listings.join(" ")))

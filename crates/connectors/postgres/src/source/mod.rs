@@ -25,16 +25,19 @@ use async_trait::async_trait;
 use config::Settings;
 pub use config::SourceConfig;
 use rowtide_core::{Discovered, Finding, Identity, Result, Resume, Scan, Source, SourceConnector, Table};
+use tokio::sync::OnceCell;
 
 use self::catalog::Session;
 
 pub struct PostgresSource {
     settings: Arc<Settings>,
+    /// Set once stray slots have been logged, so that reconnecting does not repeat it.
+    warned: OnceCell<()>,
 }
 
 impl PostgresSource {
     pub fn new(config: SourceConfig, identity: Identity) -> Result<Self> {
-        Ok(Self { settings: Arc::new(Settings::new(config, &identity)?) })
+        Ok(Self { settings: Arc::new(Settings::new(config, &identity)?), warned: OnceCell::new() })
     }
 }
 
@@ -60,7 +63,7 @@ impl SourceConnector for PostgresSource {
     }
 
     async fn open_source(&self, resume: Resume) -> Result<Box<dyn Source>> {
-        Ok(Box::new(stream::Stream::open(&self.settings, resume).await?))
+        Ok(Box::new(stream::Stream::open(&self.settings, resume, &self.warned).await?))
     }
 
     async fn open_scan(&self, table: &Table) -> Result<Box<dyn Scan>> {

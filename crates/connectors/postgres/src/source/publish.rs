@@ -2,7 +2,7 @@
 
 use rowtide_core::{Error, ErrorKind, Result, TableName};
 
-use super::catalog::{Catalog, Session};
+use super::catalog::{Catalog, Oid, Session};
 use super::describe::Described;
 
 /// Reads the catalog, after bringing the publication up to date if it is ours. The result has a publication.
@@ -23,10 +23,11 @@ pub async fn synchronize(session: &Session) -> Result<Catalog> {
     if !publication.is_own {
         return Ok(catalog);
     }
-    let wanted = || catalog.tables.iter().filter(|described| described.refusal.is_none());
-    let added: Vec<String> = wanted().filter(|described| !described.is_published).map(only).collect();
-    let kept: foldhash::HashSet<u64> = wanted().map(|described| described.table.id.0).collect();
-    let unwanted: Vec<u32> = found.listed.iter().copied().filter(|id| !kept.contains(&u64::from(*id))).collect();
+    let wanted = catalog.tables.iter().filter(|described| described.refusal.is_none());
+    let mut unwanted: foldhash::HashSet<Oid> = found.listed.iter().copied().collect();
+    let added: Vec<String> =
+        wanted.flat_map(|described| &described.entries).filter(|(id, _)| !unwanted.remove(id)).map(only).collect();
+    let unwanted = Vec::from_iter(unwanted);
     if added.is_empty() && unwanted.is_empty() {
         return Ok(catalog);
     }
@@ -43,7 +44,7 @@ pub async fn synchronize(session: &Session) -> Result<Catalog> {
 }
 
 pub fn create_sql(session: &Session, quoted_name: &str, tables: &[&Described]) -> String {
-    let tables: Vec<String> = tables.iter().map(|described| only(described)).collect();
+    let tables: Vec<String> = tables.iter().flat_map(|described| &described.entries).map(only).collect();
     let tables = if tables.is_empty() { String::new() } else { format!(" FOR TABLE {}", tables.join(", ")) };
     let options = if session.version >= 180_000 { " WITH (publish_generated_columns = stored)" } else { "" };
     format!("CREATE PUBLICATION {quoted_name}{tables}{options};")
@@ -76,6 +77,6 @@ pub async fn release(session: &Session, dry_run: bool) -> Result<Option<String>>
 }
 
 /// Without `ONLY`, a table's inheritance children would be published too.
-fn only(described: &Described) -> String {
-    format!("ONLY {}", described.table.name.quoted())
+fn only((_, table): &(Oid, String)) -> String {
+    format!("ONLY {table}")
 }

@@ -4,7 +4,7 @@ use rowtide_core::{Error, TableName};
 
 use super::catalog::{RawIndex, RawPart, RawTable};
 use super::config::Settings;
-use super::describe::{identity_index, leaves};
+use super::describe::{entries, identity_index, leaves};
 
 #[derive(Clone, PartialEq)]
 pub struct Refusal {
@@ -103,11 +103,18 @@ fn unreadable(settings: &Settings, raw: &RawTable) -> impl Iterator<Item = Refus
         let message = format!("row-level security would hide rows from the user {user}");
         Refusal::new(message, "run", Some(format!("ALTER ROLE {user} BYPASSRLS;")))
     });
-    ungranted.into_iter().chain(filtered)
+    let unproven = raw.may_be_copy.then(|| {
+        let message = format!("it may be a sink's own copy, and the user {user} may not read the sinks' records");
+        let sql =
+            format!("GRANT USAGE ON SCHEMA _rowtide TO {user}; GRANT SELECT ON _rowtide._rowtide_tables TO {user};");
+        Refusal::new(message, "run", Some(sql))
+    });
+    ungranted.into_iter().chain(filtered).chain(unproven)
 }
 
 fn unpublished(settings: &Settings, raw: &RawTable, is_published: bool) -> Option<Refusal> {
-    let (publication, table) = (TableName::quote(&settings.publication.name), &raw.parts[0].sql);
+    let publication = TableName::quote(&settings.publication.name);
+    let add = |part: &RawPart| format!("ALTER PUBLICATION {publication} ADD TABLE ONLY {};", part.sql);
     if raw.parts.iter().any(|part| part.listing.as_ref().is_some_and(|listing| listing.partial)) {
         let message = format!("the publication {publication} has a row filter or a column list for it");
         return Some(Refusal::new(
@@ -120,7 +127,7 @@ fn unpublished(settings: &Settings, raw: &RawTable, is_published: bool) -> Optio
         (false, false) => Some(Refusal::new(
             format!("it is not in the publication {publication}"),
             "take it out of `tables`, or run",
-            Some(format!("ALTER PUBLICATION {publication} ADD TABLE ONLY {table};")),
+            Some(entries(raw).filter(|part| part.listing.is_none()).map(add).collect::<Vec<_>>().join(" ")),
         )),
         (false, true) if !raw.owned => Some(Refusal::new(
             format!("only its owner can publish it, and that is not {:?}", settings.endpoint.user()),

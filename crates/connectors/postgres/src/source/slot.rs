@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rowtide_core::{Error, Position, Result};
+use rowtide_core::{ByteSize, Error, Finding, Position, Result, Severity};
 use tokio_postgres::types::PgLsn;
 
 use super::catalog::{Oid, Session};
@@ -120,6 +120,26 @@ pub async fn look_up(session: &Session) -> Result<Option<Slot>> {
         retained_bytes: row.get::<_, i64>(2) as u64,
         is_suitable: row.get(3),
     }))
+}
+
+/// Other installations' slots that nobody is reading. One whose data folder was deleted holds WAL for ever.
+///
+/// The SQL is kept out of the set-up script, since the installation may only be resting.
+pub async fn strays(session: &Session) -> Result<Vec<Finding>> {
+    let sql = "SELECT slot_name::text, greatest(pg_current_wal_lsn() - restart_lsn, 0)::int8, pubname IS NOT NULL \
+        FROM pg_replication_slots LEFT JOIN pg_publication ON pubname = slot_name \
+        WHERE database = current_database() AND NOT active AND starts_with(slot_name, 'rowtide_') \
+        AND slot_name <> $1::text AND NOT starts_with(slot_name, 'rowtide_' || $2::text || '_') ORDER BY 1";
+    let rows = session.rows(sql, &[&session.settings.slot.name, &session.settings.installation]).await?;
+    let warn = |row: &tokio_postgres::Row| {
+        let (name, held): (&str, _) = (row.get(0), ByteSize(row.get::<_, i64>(1) as u64));
+        let publication = if row.get(2) { format!(" DROP PUBLICATION {name};") } else { String::new() };
+        let message = format!("nothing is reading another installation's slot {name}, which holds {held} of WAL");
+        Finding::new(Severity::Warning, message).cure(format!(
+            "if that installation or its data folder is gone, run: SELECT pg_drop_replication_slot('{name}');{publication}"
+        ))
+    };
+    Ok(rows.iter().map(warn).collect())
 }
 
 /// A position that is past every commit so far, and that the slot will soon reach.

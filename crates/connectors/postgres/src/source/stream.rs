@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use rowtide_core::{Error, Event, Position, Result, Resume, Snapshot, Source, TableName, Transaction};
-use tokio::sync::{Notify, mpsc, watch};
+use tokio::sync::{Notify, OnceCell, mpsc, watch};
 use tokio::task::JoinSet;
 use tokio_postgres::types::PgLsn;
 
@@ -68,11 +68,12 @@ pub struct Stream {
 }
 
 impl Stream {
-    pub async fn open(settings: &Arc<Settings>, resume: Resume) -> Result<Self> {
+    pub async fn open(settings: &Arc<Settings>, resume: Resume, warned: &OnceCell<()>) -> Result<Self> {
         let stored = resume.position.as_ref().map(Place::parse).transpose()?;
         let (session, wire) = tokio::join!(Session::connect(settings), Wire::connect(&settings.endpoint, true));
         let session = Arc::new(session?);
         check::require_replication(&session).await?;
+        warned.get_or_try_init(|| warn_of_strays(&session)).await?;
         let mut wire = wire?;
         // Nothing is created until the server is known to be the right one.
         let now = slot::identify(&session, &mut wire, stored).await?;
@@ -315,6 +316,13 @@ impl Source for Stream {
             reader.fill().await?;
         }
     }
+}
+
+async fn warn_of_strays(session: &Session) -> Result<()> {
+    for stray in slot::strays(session).await? {
+        tracing::warn!("source {}: {}; {}", session.settings.source, stray.message, stray.cure.unwrap_or_default());
+    }
+    Ok(())
 }
 
 fn task_fault(ended: Result<Result<()>, tokio::task::JoinError>) -> Error {
