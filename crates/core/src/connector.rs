@@ -187,6 +187,11 @@ pub trait Contents: Send {
     /// What that commit stored.
     fn progress(&self) -> Option<&str>;
 
+    /// Whether the table also holds rows that Rowtide did not write.
+    fn is_shared(&self) -> bool {
+        false
+    }
+
     /// The next few megabytes of rows, in any order: an array for each column of the schema, of its stored type, or
     /// text where a value does not fit that. What the sink was given comes back equal, however the target spells it.
     async fn next(&mut self) -> Result<Option<Vec<ArrayRef>>>;

@@ -23,6 +23,8 @@ pub struct Diff {
     changed_viewed: BooleanBuffer,
     /// Rows of the view that the scan did not find.
     only_viewed: BooleanBuffer,
+    /// Keys that were left out because they changed during the scan.
+    pub skipped: u64,
 }
 
 /// What is known of one key: the number and hash of its row on each side.
@@ -32,32 +34,49 @@ struct Sides {
     /// The view's rows less the scan's. It tells more than `rows` only where equal rows share a key.
     surplus: i64,
     touched: bool,
+    was_deleted: bool,
 }
 
 const VIEWED: u64 = 0;
 const SCANNED: u64 = 1;
 const TOUCHED: u64 = 2;
+const DELETED: u64 = 3;
+
+/// What the view is compared with.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Other {
+    /// It has no copy numbers. Of each row that a table with no key has more or less often, one copy is taken to differ.
+    Source,
+    Copy,
+    /// It also holds rows of its own, so a key that the stream has never had is no difference.
+    SharedCopy,
+}
 
 /// A comparison that is under way. Its two sides can be added at the same time.
 pub struct Differ {
     head: Head,
     schema: Arc<StreamSchema>,
-    by_row_hash: bool,
+    until: Offset,
+    other: Other,
     /// With the number of rows added to each side.
-    records: Mutex<(Partitions, [u64; 3])>,
+    records: Mutex<(Partitions, [u64; 4])>,
 }
 
 impl Differ {
-    /// For the view at `head`. A scan of a source has no copy numbers, so with `of_source`, one copy is taken to differ
-    /// of each row that a table with no key has more or less often than the view.
-    pub fn new(head: &Head, schema: &Arc<StreamSchema>, of_source: bool) -> Self {
-        let records = Mutex::new((Partitions::new(head.dir()), [0; 3]));
-        Self { head: head.clone(), schema: schema.clone(), by_row_hash: of_source && schema.has_hidden_key(), records }
+    /// For the view as of `until`.
+    pub fn new(head: &Head, schema: &Arc<StreamSchema>, until: Offset, other: Other) -> Self {
+        let records = Mutex::new((Partitions::new(head.dir()), [0; 4]));
+        Self { head: head.clone(), schema: schema.clone(), until, other, records }
     }
 
     pub fn add_view(&self) -> Result<View> {
-        let view = View::resolve(&self.head, &self.schema, self.head.offset())?;
+        let view = View::resolve(&self.head, &self.schema, self.until)?;
         view.rows(&self.schema).try_for_each(|rows| self.add(VIEWED, &rows?))?;
+        if self.other == Other::SharedCopy {
+            for rows in self.head.changes(&self.key(), Offset::default(), self.until) {
+                self.add(DELETED, &rows.and_then(|rows| rows.filter(&rows.deleted()))?)?;
+            }
+        }
         Ok(view)
     }
 
@@ -66,31 +85,35 @@ impl Differ {
         self.add(SCANNED, rows)
     }
 
-    /// Keys that changed from `since` to `now` are left out, because the scan may have read them at any moment.
-    pub fn finish(self, view: View, spool: &Spool, since: Offset, now: &Head) -> Result<Diff> {
-        let mut schema = StreamSchema::clone(now.catalog.streams[&self.schema.stream].schema());
+    /// `changing` is an offset and a later head. Keys that changed between them are left out, because the scan may have
+    /// read them at any moment.
+    pub fn finish(self, view: View, spool: &Spool, changing: Option<(Offset, &Head)>) -> Result<Diff> {
+        let mut schema = StreamSchema::clone(&self.schema);
         schema.widen_as(spool.schema());
-        if schema.columns != self.schema.columns {
+        changing.iter().for_each(|(_, now)| schema.widen_as(now.catalog.streams[&schema.stream].schema()));
+        if schema != *self.schema {
             // A widened column hashes otherwise.
-            return Self::new(now, &schema.into(), self.by_row_hash).compare(spool, since);
+            return Self::new(&self.head, &schema.into(), self.until, self.other).compare(spool, changing);
         }
-        let key = Arc::new(schema.project(&schema.key_indexes()));
-        now.changes(&key, since.min(self.head.offset()), now.offset())
-            .try_for_each(|rows| self.add(TOUCHED, &rows?))?;
-
-        let (partitions, [viewed, scanned, _]) = self.records.into_inner();
+        if let Some((since, now)) = changing {
+            now.changes(&self.key(), since, now.offset()).try_for_each(|rows| self.add(TOUCHED, &rows?))?;
+        }
+        let (by_row_hash, mut skipped) = (self.is_by_row_hash(), 0);
+        let (partitions, [viewed, scanned, ..]) = self.records.into_inner();
         let mut sets = [scanned, scanned, viewed, viewed].map(no_rows);
         let [only_scanned, changed_scanned, changed_viewed, only_viewed] = &mut sets;
         partitions.fold(
             |sides: &mut Sides, tagged, hash| match tagged & 3 {
                 TOUCHED => sides.touched = true,
+                DELETED => sides.was_deleted = true,
                 side => {
-                    sides.rows[side as usize] = Some((tagged >> 2, if self.by_row_hash { 0 } else { hash }));
+                    sides.rows[side as usize] = Some((tagged >> 2, if by_row_hash { 0 } else { hash }));
                     sides.surplus += if side == VIEWED { 1 } else { -1 };
                 }
             },
             |sides| match sides.rows {
-                _ if sides.touched => {}
+                _ if sides.touched => skipped += 1,
+                [None, _] if self.other == Other::SharedCopy && !sides.was_deleted => {}
                 [Some((viewed, _)), _] if sides.surplus > 0 => only_viewed.set_bit(viewed as usize, true),
                 [_, Some((scanned, _))] if sides.surplus < 0 => only_scanned.set_bit(scanned as usize, true),
                 [Some((viewed, old)), Some((scanned, new))] if old != new => {
@@ -102,20 +125,28 @@ impl Differ {
         )?;
         let [only_scanned, changed_scanned, changed_viewed, only_viewed] = sets.map(|mut set| set.finish());
         let (schema, spool) = (self.schema, spool.head());
-        Ok(Diff { schema, view, spool, only_scanned, changed_scanned, changed_viewed, only_viewed })
+        Ok(Diff { schema, view, spool, only_scanned, changed_scanned, changed_viewed, only_viewed, skipped })
     }
 
-    fn compare(self, spool: &Spool, since: Offset) -> Result<Diff> {
-        let (view, scanned, now) = (self.add_view()?, spool.head(), self.head.clone());
+    fn compare(self, spool: &Spool, changing: Option<(Offset, &Head)>) -> Result<Diff> {
+        let (view, scanned) = (self.add_view()?, spool.head());
         scanned
             .changes(&self.schema, Offset::default(), scanned.offset())
             .try_for_each(|rows| self.add_scanned(&rows?))?;
-        self.finish(view, spool, since, &now)
+        self.finish(view, spool, changing)
+    }
+
+    fn key(&self) -> Arc<StreamSchema> {
+        self.schema.project(&self.schema.key_indexes()).into()
+    }
+
+    fn is_by_row_hash(&self) -> bool {
+        self.other == Other::Source && self.schema.has_hidden_key()
     }
 
     fn add(&self, side: u64, rows: &Rows) -> Result<()> {
         let mut key = rows.key();
-        key.truncate(if self.by_row_hash { 1 } else { key.len() });
+        key.truncate(if self.is_by_row_hash() { 1 } else { key.len() });
         let (mut keys, mut values) = (RowHasher::new(&key), RowHasher::new(&rows.values));
         let hashes: Vec<_> = (0..rows.len()).map(|row| (keys.hash(row), values.hash(row) as u64)).collect();
         let (partitions, counts) = &mut *self.records.lock();
@@ -130,7 +161,7 @@ impl Diff {
     pub fn new(head: &Head, spool: &Spool, since: Offset) -> Result<Self> {
         let mut schema = StreamSchema::clone(head.catalog.streams[&spool.schema().stream].schema());
         schema.widen_as(spool.schema());
-        Differ::new(head, &schema.into(), false).compare(spool, since)
+        Differ::new(head, &schema.into(), head.offset(), Other::Source).compare(spool, Some((since, head)))
     }
 
     /// The stream's schema, with the columns widened that the scan had to widen.

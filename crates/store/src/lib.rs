@@ -21,7 +21,7 @@ mod winners;
 pub use archive::{Bucket, Detail, Erased, Location};
 pub use archiver::{Archiver, Policy, Purge, Urgency};
 pub use catalog::{AppliedRule, Catalog, Gap, Moment, Rescan, Standing, Stream};
-pub use diff::{Diff, Differ};
+pub use diff::{Diff, Differ, Other};
 pub use files::{create_private_dir, replace_file};
 pub use folder::Store;
 pub use index::{Index, IndexedRow, StreamIndex};

@@ -70,6 +70,12 @@ fn as_text(comparison: &Comparison) -> String {
         None => ("the view".to_owned(), "the source"),
     };
     let spell = |outcome: &Result<Differences>| match outcome {
+        Ok(found) if found.is_empty() && found.skipped > 0 => {
+            let (read, skipped) = (rows(found.rows), HumanCount(found.skipped));
+            format!(
+                "{copy} equals {original} ({read}), apart from keys that changed meanwhile and were not compared: {skipped}\n"
+            )
+        }
         Ok(found) if found.is_empty() => format!("{copy} equals {original} ({})\n", rows(found.rows)),
         Ok(found) => {
             let kinds = [("missing", &found.missing), ("extra", &found.extra), ("changed", &found.changed)];

@@ -11,6 +11,8 @@ const MOST_NAMED: usize = 100;
 pub struct Differences {
     /// How many rows were read from the source or the sink.
     pub rows: u64,
+    /// Keys that changed while the source was being read, and so were not compared.
+    pub skipped: u64,
     pub missing: Keys,
     pub extra: Keys,
     pub changed: Keys,
@@ -30,7 +32,7 @@ impl Differences {
         extra: impl Iterator<Item = Result<Rows>>,
         changed: impl Iterator<Item = Result<Rows>>,
     ) -> Result<Self> {
-        Ok(Self { rows, missing: Keys::of(missing)?, extra: Keys::of(extra)?, changed: Keys::of(changed)? })
+        Ok(Self { rows, skipped: 0, missing: Keys::of(missing)?, extra: Keys::of(extra)?, changed: Keys::of(changed)? })
     }
 
     pub fn count(&self) -> u64 {

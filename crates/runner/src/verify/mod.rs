@@ -1,7 +1,8 @@
 //! Compares each view with its source and with every sink that holds state, while writes go on.
 //!
-//! The other side is read into a spool, and compared with the view at a later commit. A key that changed in between is
-//! left out, since the other side may have been read at any moment of that span. So a change in flight raises no alarm.
+//! The other side is read into a spool. A sink is read under one snapshot, with the offset that it had reached, and is
+//! compared with the view at exactly that offset. A source is read in chunks between two fences, and a key that changed
+//! between them is left out and counted. So a change in flight raises no alarm.
 
 mod differences;
 mod sink;

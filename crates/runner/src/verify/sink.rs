@@ -1,6 +1,7 @@
 //! A sink's table against the view.
 
 use rowtide_core::{Error, ErrorKind, Operation, Result, Rows};
+use rowtide_store::{Differ, Other};
 
 use super::spooling::{Spooled, Spooling};
 use super::{ATTEMPTS, Differences, Outcome, Subject, blocking, until_valid};
@@ -55,17 +56,19 @@ impl Subject<'_> {
         };
         let since = delivered_until(contents.progress(), source, stream.id()).filter(|since| *since > schema.since);
         let Some(since) = since else { return held_back.first().map_or(Ok(None), |held| Err(held.error.clone())) };
-        let mut spooling = Spooling::start(self, &before, &stream, false)?;
+        let head = self.runner.store().log(source)?.head();
+        if head.catalog.streams.get(&stream.id()).is_none_or(|now| now.schema_at(since) != schema || now.superseded) {
+            return Ok(None);
+        }
+        // A sink stores no progress while nothing reaches it, and retention may since have passed that offset.
+        let at = if head.count(stream.id()).last <= since { head.offset() } else { since };
+        let other = if contents.is_shared() { Other::SharedCopy } else { Other::Copy };
+        let mut spooling = Spooling::start(self, &stream, Differ::new(&head, schema, at, other))?;
         while let Some(values) = contents.next().await? {
             spooling.append(Rows::scanned(schema, values, Operation::Backfill, 0)).await?;
         }
         drop(contents);
-        let after = self.runner.store().log(source)?.head();
-        if after.catalog.streams.get(&stream.id()).is_none_or(|now| now.schema() != schema || now.superseded) {
-            return Ok(None);
-        }
-        let at = after.offset();
-        let (diff, spooled) = spooling.compare(since, after).await?;
+        let (diff, spooled) = spooling.compare(None).await?;
         blocking(move || {
             let found =
                 Differences::new(spooled.spool.rows_read(), diff.viewed(false), diff.scanned(false), diff.changed())?;

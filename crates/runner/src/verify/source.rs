@@ -1,7 +1,7 @@
 //! A view against its source table.
 
 use rowtide_core::Result;
-use rowtide_store::Standing;
+use rowtide_store::{Differ, Other, Standing};
 
 use super::spooling::Spooling;
 use super::{Differences, Outcome, Subject, blocking, until_valid};
@@ -25,7 +25,8 @@ impl Subject<'_> {
         let (before, stream) = self.settled().await?;
         let plan = &self.source.plan;
         let mut scan = plan.connector.open_scan(&stream.table).await?;
-        let (mut spooling, mut cursor) = (Spooling::start(self, &before, &stream, true)?, None);
+        let differ = Differ::new(&before, stream.schema(), before.offset(), Other::Source);
+        let (mut spooling, mut cursor) = (Spooling::start(self, &stream, differ)?, None);
         loop {
             let Some(chunk) = scan.next(cursor.as_ref()).await? else { return Ok(None) };
             let Scanned { rows, cursor: next, .. } = Scanned::new(plan, &stream, chunk);
@@ -42,10 +43,10 @@ impl Subject<'_> {
         if now.id() != stream.id() || now.table != stream.table || after.standing(&now) != Standing::Complete {
             return Ok(None);
         }
-        let (diff, spooled) = spooling.compare(before.offset(), after).await?;
+        let (diff, spooled) = spooling.compare(Some((before.offset(), after))).await?;
         blocking(move || {
             Differences::new(spooled.spool.rows_read(), diff.scanned(false), diff.viewed(false), diff.changed())
-                .map(Some)
+                .map(|found| Some(Differences { skipped: diff.skipped, ..found }))
         })
         .await
     }

@@ -52,12 +52,12 @@ pub struct Spooled {
 struct Folder(SpoolClaim);
 
 impl Spooling {
-    pub fn start(subject: &Subject, head: &Head, stream: &Arc<Stream>, of_source: bool) -> Result<Self> {
+    pub fn start(subject: &Subject, stream: &Arc<Stream>, differ: Differ) -> Result<Self> {
         let (name, stream) = (format!("verify-{:016x}", fastrand::u64(..)), stream.clone());
         let dir = spools_dir(&*subject.runner.store().log(&subject.source.plan.name)?).join(&name);
         let folder = Folder(SpoolClaim::new(&subject.runner.shared.spools_in_use, &dir).expect("its name is random"));
         let (rows, mut incoming) = mpsc::channel(1);
-        let differ = Arc::new(Differ::new(head, stream.schema(), of_source));
+        let differ = Arc::new(differ);
         let (for_view, for_rows) = (differ.clone(), differ.clone());
         let viewing = tokio::task::spawn_blocking(move || for_view.add_view());
         let writing = tokio::task::spawn_blocking(move || {
@@ -79,12 +79,15 @@ impl Spooling {
     }
 
     /// See [`Differ::finish`]. The result reads from the spool.
-    pub async fn compare(self, since: Offset, now: Head) -> Result<(Diff, Spooled)> {
+    pub async fn compare(self, changing: Option<(Offset, Head)>) -> Result<(Diff, Spooled)> {
         let Self { rows, mut writing, mut viewing, differ } = self;
         drop(rows);
         let (spooled, view) = (ended(&mut writing).await?, ended(&mut viewing).await?);
         let differ = Arc::into_inner(differ).expect("both sides have ended");
-        blocking(move || Ok((differ.finish(view, &spooled.spool, since, &now)?, spooled))).await
+        blocking(move || {
+            Ok((differ.finish(view, &spooled.spool, changing.as_ref().map(|(since, now)| (*since, now)))?, spooled))
+        })
+        .await
     }
 }
 

@@ -28,8 +28,7 @@ fn changes_that_the_log_never_showed_are_found_and_appended() {
     pair.sql_unseen(DAMAGE);
     let lines = json_lines(&pair.rowtide.call(&["verify", "--json"], 3).stdout);
     let named = |key| json!({"count": 1, "keys": [key]});
-    let found =
-        json!({"rows": 1000, "missing": named("id = 9999"), "extra": named("id = 8"), "changed": named("id = 7")});
+    let found = json!({"rows": 1000, "skipped": 0, "missing": named("id = 9999"), "extra": named("id = 8"), "changed": named("id = 7")});
     assert_eq!((&lines[0]["sink"], &lines[0]["found"], &lines[1]["equal"]), (&json!(null), &found, &json!(true)));
     assert_eq!(pair.changes("items"), 1000);
     pair.rowtide.call(&["verify", "--repair"], 0);
@@ -121,4 +120,34 @@ fn a_reconcile_goes_on_where_a_kill_left_it() {
     pair.rowtide.catch_up().says(&["4 of 59999 rows differed"]);
     pair.rowtide.call(&["verify", "--repair"], 0).says(&["in 1 row\n  changed: id = 3\n"]);
     pair.assert_copied();
+}
+
+#[test]
+fn rows_of_the_users_own_in_a_merged_table_stay() {
+    let pair = Pair::new(&SERVER, "merged", "");
+    pair.copy_sql("CREATE TABLE items (id int PRIMARY KEY, v text); INSERT INTO items VALUES (5000, 'mine');");
+    pair.configure("", "existing = \"merge\"");
+    pair.sql(ITEMS);
+    pair.rowtide.catch_up();
+    pair.sql("DELETE FROM items WHERE id = 9");
+    pair.configure("", "");
+    pair.rowtide.call(&["verify"], 0);
+    pair.copy_sql("INSERT INTO items VALUES (9, 'risen')");
+    pair.rowtide.call(&["verify", "--repair"], 0).says(&["in 1 row\n  extra: id = 9\n"]);
+    assert_eq!(pair.copy_sql("SELECT v FROM items WHERE id IN (9, 5000)"), ["mine"]);
+}
+
+#[test]
+fn a_sink_is_compared_even_in_rows_that_never_rest() {
+    let script = "CREATE TABLE items (id int PRIMARY KEY, v float8); INSERT INTO items VALUES (1, 0), (2, 0);";
+    let pair = Pair::new(&SERVER, "restless", script);
+    pair.copy_sql(
+        "CREATE FUNCTION spoil() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.v = -1; RETURN NEW; END';
+        CREATE TRIGGER spoil BEFORE INSERT OR UPDATE ON items FOR EACH ROW EXECUTE FUNCTION spoil();
+        ALTER TABLE items ENABLE ALWAYS TRIGGER spoil; UPDATE items SET v = v;",
+    );
+    let _run = pair.rowtide.start();
+    pair.while_writing(&"UPDATE items SET v = random(); SELECT pg_sleep(0.002);".repeat(200), || {
+        pair.rowtide.call(&["verify"], 3).says(&["the view equals", "sink replica differs from the view in 2 rows"]);
+    });
 }

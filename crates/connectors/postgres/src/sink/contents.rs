@@ -18,6 +18,7 @@ struct Copy {
     _client: Client,
     lines: Option<Pin<Box<CopyOutStream>>>,
     progress: Option<String>,
+    merged: bool,
     collector: Collector,
 }
 
@@ -45,13 +46,17 @@ pub async fn open(sink: &PostgresSink, schema: &StreamSchema) -> Result<Option<B
         relation.own_rows
     );
     let lines = Some(Box::pin(client.copy_out(&copy).await.map_err(classify)?));
-    Ok(Some(Box::new(Copy { _client: client, lines, progress, collector })))
+    Ok(Some(Box::new(Copy { _client: client, lines, progress, merged: record.merged, collector })))
 }
 
 #[async_trait]
 impl Contents for Copy {
     fn progress(&self) -> Option<&str> {
         self.progress.as_deref()
+    }
+
+    fn is_shared(&self) -> bool {
+        self.merged
     }
 
     async fn next(&mut self) -> Result<Option<Vec<ArrayRef>>> {

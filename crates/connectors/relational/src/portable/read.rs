@@ -11,6 +11,7 @@ use crate::{Collector, Owner, Policy};
 
 struct Reading {
     progress: Option<String>,
+    merged: bool,
     chunks: mpsc::Receiver<Vec<ArrayRef>>,
     reader: Option<JoinHandle<Result<()>>>,
 }
@@ -34,13 +35,17 @@ pub async fn read_back(
     let progress = ledger::progress(&mut connection, policy, None).await?;
     let ((sender, chunks), collector) = (mpsc::channel(1), Collector::new(schema, record));
     let reader = tokio::spawn(async move { Chunks { collector, sender }.fill(&mut connection, &name).await });
-    Ok(Some(Box::new(Reading { progress, chunks, reader: Some(reader) })))
+    Ok(Some(Box::new(Reading { progress, merged: record.merged, chunks, reader: Some(reader) })))
 }
 
 #[async_trait]
 impl Contents for Reading {
     fn progress(&self) -> Option<&str> {
         self.progress.as_deref()
+    }
+
+    fn is_shared(&self) -> bool {
+        self.merged
     }
 
     async fn next(&mut self) -> Result<Option<Vec<ArrayRef>>> {
