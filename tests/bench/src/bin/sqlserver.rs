@@ -14,10 +14,12 @@ const TARGET: f64 = 0.8;
 const ROUNDS: usize = 5;
 const COLUMNS: &str =
     "id bigint PRIMARY KEY, customer int, total decimal(12,2), placed datetime2(3), note nvarchar(100)";
-const CHANGES: &str = "SELECT [__$start_lsn], [__$command_id], [__$seqval], [__$operation], id, customer, total, placed, \
-    note FROM cdc.dbo_orders_CT ORDER BY [__$start_lsn], [__$command_id], [__$seqval], [__$operation]";
-
-const COMMITS: &str = "SELECT start_lsn, tran_end_time, tran_id FROM cdc.lsn_time_mapping ORDER BY start_lsn";
+/// What any reader of a range must ask for, so that the server has the same work for each row on both sides.
+const CHANGES: &str = "SELECT [__$start_lsn], [__$command_id], [__$seqval], [__$operation], id, customer, total, \
+    placed, note FROM cdc.dbo_orders_CT WHERE [__$start_lsn] >= @P1 AND [__$start_lsn] <= @P2 \
+    ORDER BY [__$start_lsn], [__$command_id], [__$seqval], [__$operation]";
+const COMMITS: &str = "SELECT start_lsn, tran_end_time, tran_id FROM cdc.lsn_time_mapping \
+    WHERE start_lsn > @P1 AND start_lsn <= @P2 ORDER BY start_lsn";
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
@@ -87,14 +89,15 @@ async fn drain_bare(simulator: &Simulator, rows: usize) -> f64 {
     let tcp = tokio::net::TcpStream::connect(("127.0.0.1", simulator.port())).await.expect("it listens");
     tcp.set_nodelay(true).expect("it is a socket");
     let mut client = Client::connect(config, tcp.compat_write()).await.expect("it logs in");
+    let (low, high) = ([0, 0, 0, 0, 0, 0, 0, 0, 0, 1u8].to_vec(), vec![0xffu8; 10]);
     let (started, mut read) = (Instant::now(), 0);
-    let mut answer = client.simple_query(CHANGES).await.expect("it runs").into_row_stream();
+    let mut answer = client.query(CHANGES, &[&low, &high]).await.expect("it runs").into_row_stream();
     while answer.try_next().await.expect("a row").is_some() {
         read += 1;
     }
     assert_eq!(read, rows);
     drop(answer);
-    let mut answer = client.simple_query(COMMITS).await.expect("it runs").into_row_stream();
+    let mut answer = client.query(COMMITS, &[&low, &high]).await.expect("it runs").into_row_stream();
     while answer.try_next().await.expect("a row").is_some() {}
     rows as f64 / started.elapsed().as_secs_f64()
 }

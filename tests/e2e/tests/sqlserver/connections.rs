@@ -75,6 +75,8 @@ fn a_refused_login_names_its_cure() {
     rig.product.call(&["check"], 1).says(&["error 18456", "correct the login"]).never_says("wrong");
     rig.configure(&rig.server.url("nowhere"), "");
     rig.product.call(&["check"], 1).says(&["correct the database"]);
+    rig.configure(&rig.url().replacen("://", "://CORP\\", 1), "");
+    rig.product.call(&["check"], 2).says(&["no Active Directory login"]);
 }
 
 #[test]

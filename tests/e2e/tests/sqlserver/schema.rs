@@ -165,3 +165,13 @@ fn a_renamed_table_goes_on_under_its_new_name() {
     rig.assert_equal("goods", "id, name");
     assert_eq!(rig.product.stream("db.dbo.items")["state"], "dropped");
 }
+
+#[test]
+fn a_copy_in_the_sources_own_database_is_not_captured() {
+    let rig = Rig::new().with_items();
+    rig.product
+        .extend(&format!("[sinks.copy]\ntype = \"sqlserver\"\nurl = '{}'\ntable = \"dbo.{{table}}_c\"", rig.url()));
+    rig.catch_up();
+    rig.catch_up().never_says("items_c");
+    assert_eq!(rig.rows("SELECT id FROM items_c"), ["1", "2"]);
+}

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use rowtide_core::{Result, TableName};
+use rowtide_relational::Record;
 
 use super::position::Lsn;
 use super::relation::{Attribute, Relation};
@@ -85,13 +86,7 @@ impl Catalog {
         // Without the right to read the `cdc` schema, the tables are still listed for `check` and `init`.
         let sees_cdc = session.facts.has_cdc && session.rows_if_allowed(STAMPS).await?.is_some();
         let stamps = if sees_cdc { stamps(session).await? } else { Stamps::new() };
-        let (mut ids, mut visible) = (Vec::new(), Vec::new());
-        for row in session.rows(TABLES, &[]).await? {
-            let (id, name) = (row.value(0)?, TableName::new(row.text(1)?, row.text(2)?));
-            let is_selected = session.settings.tables.as_ref().is_none_or(|globs| globs.matches(&name.to_string()));
-            visible.push(id);
-            ids.extend((is_selected && !name.name.starts_with("_rowtide")).then_some(id));
-        }
+        let (ids, mut visible) = list(session).await?;
         let mut sources = Relation::read(session, &ids).await?;
         let [listed, columns] = if sees_cdc { session.results(INSTANCES, &[]).await? } else { Default::default() };
         let mut captured: HashMap<i32, Vec<Captured>> = HashMap::new();
@@ -154,6 +149,27 @@ impl Ddl {
     fn has_word(&self, word: &str) -> bool {
         self.command.split(|letter: char| !letter.is_alphanumeric() && letter != '_').any(|found| found == word)
     }
+}
+
+/// The ids of the selected tables, and of all that the user sees. The copies that this installation's own sinks keep
+/// in the database are not selected, or each would be copied again.
+async fn list(session: &mut Session) -> Result<(Vec<i32>, Vec<i32>)> {
+    let (mut selected, mut visible) = (Vec::new(), Vec::new());
+    let (ledger, mut copies) = (TableName::new("dbo", "_rowtide_tables"), Vec::new());
+    for row in session.rows(TABLES, &[]).await? {
+        let (id, name) = (row.value::<i32>(0)?, TableName::new(row.text(1)?, row.text(2)?));
+        let is_selected = session.settings.tables.as_ref().is_none_or(|globs| globs.matches(&name.to_string()));
+        visible.push(id);
+        selected.extend((is_selected && !name.name.starts_with("_rowtide")).then_some(id));
+        if name == ledger {
+            for row in session.rows("SELECT record FROM dbo._rowtide_tables", &[]).await? {
+                let record = serde_json::from_str::<Record>(row.value(0)?).ok();
+                copies.extend(record.filter(|record| record.owner.installation == session.settings.installation));
+            }
+        }
+    }
+    selected.retain(|id| !copies.iter().any(|copy| copy.relation == id.to_string()));
+    Ok((selected, visible))
 }
 
 pub async fn stamps(session: &mut Session) -> Result<Stamps> {

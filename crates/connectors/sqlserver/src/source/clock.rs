@@ -19,13 +19,13 @@ pub struct Clock {
 impl Clock {
     pub async fn in_utc(&mut self, session: &mut Session, pulse: &Pulse, local: i64) -> Result<i64> {
         // A zone cannot tell the two halves of a repeated hour apart, but the present offset is right for a new commit.
-        let offset = match self.offsets.get(&(local / QUARTER)) {
-            _ if (0..2 * QUARTER).contains(&(pulse.now - local)) => pulse.offset_minutes,
-            Some(offset) => *offset,
-            None => {
-                let offset = offset_at(session, local).await?.unwrap_or(pulse.offset_minutes);
-                *self.offsets.entry(local / QUARTER).or_insert(offset)
-            }
+        let offset = if (0..2 * QUARTER).contains(&(pulse.now - local)) {
+            pulse.offset_minutes
+        } else if let Some(offset) = self.offsets.get(&(local / QUARTER)) {
+            *offset
+        } else {
+            let offset = offset_at(session, local).await?.unwrap_or(pulse.offset_minutes);
+            *self.offsets.entry(local / QUARTER).or_insert(offset)
         };
         Ok((local - i64::from(offset) * MINUTE).min(pulse.now - i64::from(pulse.offset_minutes) * MINUTE))
     }

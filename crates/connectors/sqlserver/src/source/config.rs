@@ -26,6 +26,7 @@ pub struct SourceConfig {
 pub struct Settings {
     pub endpoint: Endpoint,
     pub source: String,
+    pub installation: String,
     pub tables: Option<Globs>,
     pub time_zone: Option<String>,
     pub reconcile_after_rebuild: bool,
@@ -40,6 +41,7 @@ impl Settings {
         Ok(Self {
             endpoint,
             source: identity.name.clone(),
+            installation: identity.installation.clone(),
             tables: config.tables,
             time_zone: config.time_zone,
             reconcile_after_rebuild: config.reconcile_after_rebuild.unwrap_or(true),

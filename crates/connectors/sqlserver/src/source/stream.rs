@@ -29,7 +29,7 @@ use super::window::{Commit, Window};
 use super::{check, setup};
 
 const COMMITS_IN_A_WINDOW: i64 = 20_000;
-const COMMITS: &str = "SELECT TOP (@P1) start_lsn, tran_end_time, CASE WHEN tran_id = 0x00 THEN 1 ELSE 0 END \
+const COMMITS: &str = "SELECT TOP (@P1) start_lsn, tran_end_time, tran_id \
     FROM cdc.lsn_time_mapping WHERE start_lsn > @P2 AND start_lsn <= @P3 ORDER BY start_lsn";
 
 /// The pause doubles with each poll that finds nothing.
@@ -125,7 +125,8 @@ impl Stream {
         let mut commits = Vec::new();
         if pulse.newest > self.place.lsn {
             for row in self.session.rows(COMMITS, &[&COMMITS_IN_A_WINDOW, &self.place.lsn, &pulse.newest]).await? {
-                let (lsn, local_time, is_filler) = (row.value(0)?, row.time(1)?, row.value::<i32>(2)? == 1);
+                let (lsn, local_time, is_filler) =
+                    (row.value(0)?, row.time(1)?, row.value::<&[u8]>(2)?.iter().all(|byte| *byte == 0));
                 let utc_time = self.clock.in_utc(&mut self.session, pulse, local_time).await?;
                 commits.push(Commit { lsn, local_time, utc_time, is_filler });
             }
