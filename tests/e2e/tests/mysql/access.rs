@@ -114,3 +114,19 @@ fn init_and_the_example() {
         (&"d".into(), &"two".into(), &"binlog.000001".into())
     );
 }
+
+#[test]
+fn a_copy_in_the_sources_own_database_is_not_captured_again() {
+    for kind in [Kind::MySql, Kind::MariaDb] {
+        let shop = Shop::new(kind, ITEMS);
+        let (product, url) = (shop.product(), shop.server.url(&shop.name));
+        product
+            .extend(&format!("[sinks.copy]\ntype = \"mysql\"\nurl = '{url}'\ntable = \"{}.{{table}}_c\"", shop.name));
+        for id in 1..=2 {
+            shop.sql(&format!("DELETE FROM items WHERE id = {id}"));
+            product.catch_up();
+        }
+        assert_eq!(shop.sql("SHOW TABLES LIKE 'items%'"), ["items", "items_c"]);
+        assert_eq!(shop.sql("SELECT id FROM items_c"), ["3"]);
+    }
+}

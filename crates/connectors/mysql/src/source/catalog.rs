@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
 use rowtide_core::{Error, Result, TableName};
+use rowtide_relational::Record;
 
 use super::binlog::Coordinates;
 use super::describe::{Described, Descriptions};
@@ -78,11 +79,22 @@ impl Session {
         Ok(Catalog { from: end.at, to: self.end().await?.at, tables })
     }
 
-    /// Every table and view that the user can see.
+    /// Every table and view that the user can see. It also notes which of them are our own sinks' copies.
     pub async fn list(&mut self) -> Result<Vec<TableName>> {
         let sql = "SELECT table_schema, table_name FROM information_schema.tables \
             WHERE table_schema NOT IN ('mysql', 'information_schema', 'performance_schema', 'sys')";
-        Ok(self.wire.texts(sql).await?.iter().map(|row| self.table_name(&row[0], &row[1])).collect())
+        let names = Vec::from_iter(self.wire.texts(sql).await?.iter().map(|row| self.table_name(&row[0], &row[1])));
+        // A sink records a table before it creates it, so the ledgers are read second.
+        let mut copies = Vec::new();
+        for ledger in names.iter().filter(|table| table.name == "_rowtide_tables") {
+            let records = self.wire.texts(&format!("SELECT record FROM {}", quote_table(ledger))).await?.concat();
+            let records = records.iter().filter_map(|text| serde_json::from_str::<Record>(text).ok());
+            let own = records.filter(|record| record.owner.installation == self.settings.installation);
+            copies.extend(own.map(|record| self.context().fold(record.name)));
+        }
+        // Only added to, since another connection may have read the ledgers later.
+        self.settings.copies.lock().extend(copies);
+        Ok(names)
     }
 
     /// Those of these that are tables, without their foreign keys.

@@ -1,5 +1,6 @@
 //! A `[sources.NAME]` section with `type = "mysql"`.
 
+use std::collections::HashSet;
 use std::num::NonZeroU32;
 
 use parking_lot::Mutex;
@@ -31,6 +32,10 @@ pub struct Settings {
     pub charsets: Charsets,
     /// The server whose log is being read. Every other connection must reach the same one.
     pub followed: Mutex<Option<String>>,
+    pub installation: String,
+    /// The tables that this installation's sinks write, in standard quotes, as of the last listing. Capturing one would
+    /// copy it again without end.
+    pub copies: Mutex<HashSet<String>>,
 }
 
 impl Settings {
@@ -42,11 +47,13 @@ impl Settings {
             reader_id: config.server_id.map_or(own_id & !1 | 1 << 31, NonZeroU32::get),
             charsets: Charsets::default(),
             followed: Mutex::default(),
+            installation: identity.installation.clone(),
+            copies: Mutex::default(),
         })
     }
 
     pub fn selects(&self, table: &TableName) -> bool {
-        self.matches(table) && !self.passes_over(table)
+        self.matches(table) && !self.passes_over(table) && !self.copies.lock().contains(&table.quoted())
     }
 
     pub fn matches(&self, table: &TableName) -> bool {
