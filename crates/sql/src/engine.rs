@@ -26,7 +26,7 @@ use rowtide_core::{At, Error, Result};
 use rowtide_store::create_private_dir;
 
 use crate::relations::Relations;
-use crate::{Reading, Streams, coerce, error, guard, inspect};
+use crate::{Reading, Streams, error, guard, inspect, rewrite};
 
 /// What all running queries may hold for sorts, joins and groups before they spill.
 const MEMORY_BYTES: usize = if cfg!(test) { 64 << 20 } else { 512 << 20 };
@@ -123,7 +123,10 @@ impl Engine {
         // 0.1 must equal a stored 0.1.
         options.sql_parser.parse_float_as_decimal = true;
         let builder = SessionStateBuilder::new().with_config(config).with_runtime_env(self.runtime.clone());
-        builder.with_relation_planners(vec![relations.clone()]).with_default_features().build()
+        let mut session = builder.with_relation_planners(vec![relations.clone()]).with_default_features().build();
+        // This is the time that `now()` gives.
+        session.mark_start_execution();
+        session
     }
 }
 
@@ -175,7 +178,7 @@ async fn plan(session: &SessionState, statement: &Statement, relations: &Relatio
     if plan.exists(|node| Ok(matches!(node, LogicalPlan::Aggregate(_))))? {
         relations.all().for_each(|relation| relation.split(PARTITIONS));
     }
-    session.create_physical_plan(&coerce::add_casts(plan)?).await
+    session.create_physical_plan(&rewrite::plan(plan, session.config_options())?).await
 }
 
 fn read_only() -> Error {

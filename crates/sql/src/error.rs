@@ -27,10 +27,7 @@ pub fn in_rows(error: DataFusionError) -> Error {
                 Error::failed("a value cannot be converted to the type that the query needs")
                     .cure("use TRY_CAST, which gives null for such a value")
             }
-            ArrowError::ArithmeticOverflow(_) | ArrowError::InvalidArgumentError(_) => {
-                Error::failed("a value is out of range for its type or function")
-                    .cure("cast it to a wider type, such as DOUBLE or DECIMAL(76, 10)")
-            }
+            ArrowError::ArithmeticOverflow(_) | ArrowError::InvalidArgumentError(_) => out_of_range(),
             _ => without_values(&cause.to_string()),
         },
         other => without_values(&other.message()),
@@ -42,7 +39,21 @@ fn ours(error: &DataFusionError) -> Option<Error> {
     cause.downcast_ref().cloned()
 }
 
+pub fn too_far_off() -> Error {
+    Error::failed("a date or time is infinite, or too far off for what the query does with it")
+        .cure("leave such rows out, as with WHERE c BETWEEN '1700-01-01' AND '2200-01-01'")
+}
+
+fn out_of_range() -> Error {
+    Error::failed("a value is out of range for its type or function")
+        .cure("cast it to a wider type, such as BIGINT, DOUBLE or DECIMAL(76, 10)")
+}
+
 fn without_values(message: &str) -> Error {
+    let says = |words: &[&str]| words.iter().any(|word| message.to_lowercase().contains(word));
+    if says(&["out of range", "overflow", "exceeds"]) {
+        return if says(&["timestamp", "date"]) { too_far_off() } else { out_of_range() };
+    }
     let before_quote = message.split(['\'', '"', '\n']).next().unwrap_or_default();
     Error::failed(format!("the query failed: {}", before_quote.trim_end_matches([' ', ':'])))
 }

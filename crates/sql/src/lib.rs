@@ -1,8 +1,11 @@
 //! Read-only SQL over streams. This is the only crate that knows DataFusion.
 
 mod coerce;
+mod compare;
+mod dialects;
 mod engine;
 mod error;
+mod function;
 mod grid;
 mod guard;
 mod inspect;
@@ -12,6 +15,8 @@ mod past;
 mod pin;
 mod provider;
 mod relations;
+mod rewrite;
+mod spelled;
 mod streams;
 mod time;
 

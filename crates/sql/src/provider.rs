@@ -21,9 +21,10 @@ use rowtide_core::{Column, Error, Offset, Result, Rows, StreamSchema, meta};
 use rowtide_store::{Detail, Head, Share, View};
 use tokio::sync::mpsc;
 
-use crate::Found;
 use crate::error::wrap;
 use crate::number::{self, Extent};
+use crate::spelled::{Spelled, Spelling};
+use crate::{Found, dialects};
 
 /// A quiet source logs a row at a time, and DataFusion pays by the batch, so small batches are joined.
 const BATCH_ROWS: usize = 4096;
@@ -146,9 +147,22 @@ impl fmt::Debug for Relation {
 }
 
 #[derive(Debug)]
-struct Provider {
+pub struct Provider {
     relation: Arc<Relation>,
     schema: SchemaRef,
+}
+
+impl Provider {
+    pub fn spelling(&self, field: &str) -> Spelling {
+        let schema = &self.relation.schema;
+        match schema.columns.iter().find(|column| column.name == field) {
+            Some(column) => dialects::spelling(schema, column),
+            None if field == meta::BEFORE => {
+                Spelled::row(schema.columns.iter().map(|it| (it.name.clone(), dialects::spelling(schema, it))))
+            }
+            None => None,
+        }
+    }
 }
 
 #[async_trait]

@@ -26,19 +26,28 @@ impl Shop {
 
     /// The table `t`, with these values under the keys from 1.
     fn with(value_type: ValueType, values: &[&str]) -> Self {
+        Self::of("test", "its", value_type, values)
+    }
+
+    /// As [`Self::with`], for a type of some engine.
+    fn of(engine: &str, sql_type: &str, value_type: ValueType, values: &[&str]) -> Self {
         let mut shop = Self::new();
-        let id = shop.create("t", value_type);
+        let id = shop.create_on(engine, "t", Column::new(2, "v", value_type, sql_type));
         shop.put(id, (1..).zip(values.iter().map(|value| Some(*value))));
         shop
     }
 
     fn create(&mut self, name: &str, value_type: ValueType) -> StreamId {
-        let columns = vec![Column::new(1, "id", ValueType::Int64, "bigint"), Column::new(2, "v", value_type, "its")];
+        self.create_on("test", name, Column::new(2, "v", value_type, "its"))
+    }
+
+    fn create_on(&mut self, engine: &str, name: &str, column: Column) -> StreamId {
+        let columns = vec![Column::new(1, "id", ValueType::Int64, "bigint"), column];
         let (name, key) = (TableName::new("public", name), vec![ColumnId(1)]);
         let id = StreamId(self.writer.catalog().streams.len() as u32 + 1);
         let schema = StreamSchema {
             source: "shop".into(),
-            engine: "test".into(),
+            engine: engine.into(),
             database: "d".into(),
             table: name.clone(),
             stream: id,
@@ -258,6 +267,47 @@ async fn numbers_that_fit_no_decimal_are_never_compared_as_text() {
     }
     let long = "7".repeat(1000);
     Shop::with(ValueType::Number, &[&long]).expect(&[("SELECT v FROM shop.public.t", &long)]).await;
+}
+
+#[tokio::test]
+async fn the_text_types_of_other_engines_compare_as_they_do_there_or_not_at_all() {
+    use ValueType::{Date, Text, Timestamp, TimestampTz};
+    let (guid, times) = ("A0EEBC99-9C0B-4EF8-BB6D-6BB9BD380A11", ["99:00:00.0", "100:00:00.0"]);
+    let moments = ["9999-12-31 00:00:00.0000000", "2020-01-01 00:00:00.0000000", "2020-01-01 00:00:00.0000010"];
+    let zeroed = ["2020-01-01 00:00:00.5+00", "0000-00-00 00:00:00+00", "2020-01-01 00:00:00+00"];
+    let cases: &[(_, _, _, &[_], _, _)] = &[
+        ("mysql", "enum('z','it''s','a')", Text, &["a", "it's", "", "z"], "ORDER BY v", Ok("3 4 2 1")),
+        ("mysql", "time(1)", Text, &times, "WHERE v = '100:00:00.0'", Ok("2")),
+        ("mysql", "time(1)", Text, &times, "WHERE v = '100:00'", Err("may not be spelled")),
+        ("mysql", "time(1)", Text, &times, "ORDER BY v", Err("does not sort")),
+        ("mysql", "timestamp(1)", TimestampTz, &zeroed, "ORDER BY v", Ok("2 3 1")),
+        ("mysql", "timestamp(1)", TimestampTz, &zeroed, "WHERE v > '2020-01-01'", Ok("1")),
+        ("mysql", "date", Date, &["0000-00-00", "2020-01-05"], "WHERE v = '0000-00-00'", Ok("1")),
+        ("mysql", "date", Date, &["0000-00-00", "2020-01-05"], "WHERE v > '2020-1-1'", Err("may not be spelled")),
+        ("postgres", "timestamp", Timestamp, &["294276-01-01 00:00:00"], "ORDER BY v", Err("does not sort")),
+        ("sqlserver", "datetime2(7)", Text, &moments, "ORDER BY v", Ok("2 3 1")),
+        ("sqlserver", "datetime2(7)", Text, &moments, "WHERE v = '2020-01-01T00:00'", Ok("2")),
+        ("sqlserver", "datetime2(7)", Text, &moments, "WHERE v > date '2020-01-01'", Ok("1 3")),
+        (
+            "sqlserver",
+            "time(7)",
+            Text,
+            &["10:00:00.0000000", "09:00:00.0000000"],
+            "WHERE v <= '10:00' ORDER BY v",
+            Ok("2 1"),
+        ),
+        ("sqlserver", "uniqueidentifier", Text, &[guid], "WHERE v = 'a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11'", Ok("1")),
+        ("sqlserver", "datetimeoffset(0)", Text, &["2020-01-01 00:00:00 +01:00"], "ORDER BY v", Err("does not sort")),
+        ("sqlserver", "nvarchar(9)", Text, &["a", "é", "B"], "WHERE v LIKE '_' AND v <> 'A' ORDER BY v", Ok("3 1 2")),
+    ];
+    for (engine, sql_type, value_type, values, clauses, expected) in cases {
+        let (shop, sql) =
+            (Shop::of(engine, sql_type, *value_type, values), format!("SELECT id FROM shop.public.t {clauses}"));
+        match expected {
+            Ok(ids) => shop.expect(&[(&sql, ids)]).await,
+            Err(cause) => drop(shop.refuses(&sql, cause).await),
+        }
+    }
 }
 
 #[tokio::test]
