@@ -59,6 +59,8 @@ fn server_error(error: &TokenError) -> Error {
 const LOOK_UP: &str = "sys.messages has that error's text. It is not shown here because it may quote a row";
 
 fn untrusted(cause: &str) -> Error {
+    // The rest is the driver's advice to programmers.
+    let cause = cause.split(". To connect anyway").next().unwrap_or(cause);
     Error::failed(format!("the server's certificate was not accepted: {cause}")).cure(
         "name its authority with ca_file=FILE in the url, and its name with host_name_in_certificate=NAME if that \
          differs; or accept any certificate with trust_server_certificate=true",
