@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::deliver::{SinkReport, SinkTask};
 use crate::supervise::{Health, Task};
-use crate::{Runner, Shared};
+use crate::{Plan, Runner, Shared, SinkPlan};
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 /// How long nothing must have been catching up before work that can wait is started.
@@ -24,6 +24,8 @@ pub struct ArchiveTask {
     health: Health,
     policy: Mutex<Policy>,
     sinks: Mutex<Vec<Arc<SinkTask>>>,
+    /// The reports of the sinks that are in the config but not running.
+    idle: Vec<SinkReport>,
 }
 
 /// What the last look saw of a source.
@@ -36,19 +38,23 @@ struct Seen {
 
 impl Runner {
     /// Archives all that has been captured, applies retention, and makes every resolved table current.
-    pub async fn archive(&self, policy: &Policy) -> Result<()> {
-        self.archive_if(policy.clone(), Urgency::None).await
+    pub async fn archive(&self, plan: &Plan) -> Result<()> {
+        let is_idle = |sink: &&SinkPlan| !self.running.lock().sinks.contains_key(&sink.name);
+        let idle = plan.sinks.iter().filter(is_idle).map(|sink| SinkReport::load(self.store(), &sink.name));
+        self.archive_if(plan.archive.clone(), idle.collect(), Urgency::None).await
     }
 
     /// Does what a run that is about to end must not leave to the next.
     pub async fn archive_overdue(&self) -> Result<()> {
         let policy = self.running.lock().archive.as_ref().map(|archive| archive.task.policy.lock().clone());
-        self.archive_if(policy.unwrap_or_default(), Urgency::Late).await.map_err(|error| error.within("archive"))
+        self.archive_if(policy.unwrap_or_default(), Vec::new(), Urgency::Late)
+            .await
+            .map_err(|error| error.within("archive"))
     }
 
     /// Deletes what a purge that was killed has left.
     pub async fn finish_purges(&self, policy: &Policy) -> Result<()> {
-        self.archive_if(policy.clone(), Urgency::Pressing).await
+        self.archive_if(policy.without_retention(), Vec::new(), Urgency::Pressing).await
     }
 
     /// Pauses the source's capture meanwhile. The future must be run to its end.
@@ -64,8 +70,8 @@ impl Runner {
         .await
     }
 
-    async fn archive_if(&self, policy: Policy, least: Urgency) -> Result<()> {
-        let (task, cancelled) = (ArchiveTask::new(&self.shared), CancellationToken::new());
+    async fn archive_if(&self, policy: Policy, idle: Vec<SinkReport>, least: Urgency) -> Result<()> {
+        let (task, cancelled) = (ArchiveTask { idle, ..ArchiveTask::new(&self.shared) }, CancellationToken::new());
         let _cancels = cancelled.clone().drop_guard();
         task.follow(&policy, self.tasks().1);
         let work = tokio::task::spawn_blocking(move || {
@@ -84,7 +90,7 @@ impl Runner {
 impl ArchiveTask {
     pub fn new(shared: &Arc<Shared>) -> Self {
         let health = Health::new("archive".into(), &shared.changed);
-        Self { shared: shared.clone(), health, policy: Mutex::default(), sinks: Mutex::default() }
+        Self { shared: shared.clone(), health, policy: Mutex::default(), sinks: Mutex::default(), idle: Vec::new() }
     }
 
     pub fn follow(&self, policy: &Policy, sinks: Vec<Arc<SinkTask>>) {
@@ -99,19 +105,30 @@ impl ArchiveTask {
 
     /// How far all the sinks that are working have come with a source.
     fn delivered(&self, source: &str) -> Offset {
-        let is_read = self.shared.sources.lock().iter().any(|read| read == source);
+        let is_read = self.is_read(source);
+        let report = |sink: &Arc<SinkTask>| match is_read {
+            true => Some(sink.report()),
+            // It will go on from where it was when the source is back.
+            false => {
+                Some(SinkReport::load(&self.shared.store, &sink.plan.name)).filter(|it| it.offsets.contains_key(source))
+            }
+        };
         let sinks = self.sinks.lock();
-        let reports = sinks.iter().map(|sink| sink.report()).filter(|report| {
-            is_read
-                && report.fault.is_none()
-                && !report.held_back.iter().any(|held| held.source == source && !held.isolated)
+        let reports = sinks.iter().filter_map(report).chain(self.idle.iter().cloned()).filter(|report| {
+            report.fault.is_none() && !report.held_back.iter().any(|held| held.source == source && !held.isolated)
         });
         reports.map(|report| report.offsets.get(source).copied().unwrap_or_default()).min().unwrap_or(Offset(i64::MAX))
     }
 
+    fn is_read(&self, source: &str) -> bool {
+        self.shared.sources.lock().iter().any(|read| read == source)
+    }
+
     fn is_catching_up(&self, source: &str, head: &Head, seen: &Seen) -> bool {
         let is_scanning = head.catalog.newest().any(|it| it.scan.is_some() && it.stopped.is_none() && !it.gone);
-        is_scanning || head.log_bytes() > seen.hot_bytes + BUSY_BYTES || self.delivered(source) < seen.offset
+        is_scanning
+            || head.log_bytes() > seen.hot_bytes + BUSY_BYTES
+            || (self.is_read(source) && self.delivered(source) < seen.offset)
     }
 
     fn pass(&self, source: &str, log: &Log, thorough: bool, stop: &CancellationToken) -> Result<()> {

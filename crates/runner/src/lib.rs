@@ -89,6 +89,9 @@ impl Runner {
             )
         };
         stop(sources, sinks).await;
+        for source in plan.sources.iter().filter(|source| !self.is_capturing(&source.name)) {
+            tokio::task::block_in_place(|| capture::hide_history(self.store(), source, epoch))?;
+        }
         *self.shared.sources.lock() = plan.sources.iter().map(|source| source.name.clone()).collect();
         let running = &mut *self.running.lock();
         for source in &plan.sources {

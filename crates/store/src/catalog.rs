@@ -1,9 +1,9 @@
 //! What is known about one source's streams. It changes only in a commit, together with the rows.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use rowtide_core::{ColumnId, Error, Key, Offset, StreamId, StreamSchema, Table, TableName};
+use rowtide_core::{Column, ColumnId, Error, Key, Offset, StreamId, StreamSchema, Table, TableId, TableName};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -67,6 +67,21 @@ pub struct Stream {
     pub indexed: bool,
     /// The times when the stream was incomplete, oldest first. The log's writer keeps them.
     pub gaps: Vec<Gap>,
+    /// The times when it was gone, oldest first. The writer keeps these too.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub absences: Vec<Absence>,
+    /// Where the columns that are no longer in `column_ids` came from.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub retired: BTreeMap<ColumnId, Origin>,
+    /// The columns whose stored values today's rules exclude or hash. Readers get null for them.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub hidden: BTreeSet<ColumnId>,
+    /// A purge has taken a row that the table still had. If it goes unseen, no delete will say so.
+    #[serde(default)]
+    pub lacks_purged_row: bool,
+    /// A copy of the table from before this offset may hold such a row.
+    #[serde(default)]
+    pub copies_stale_before: Offset,
 }
 
 impl Stream {
@@ -86,6 +101,11 @@ impl Stream {
             scan: None,
             indexed: false,
             gaps: Vec::new(),
+            absences: Vec::new(),
+            retired: BTreeMap::new(),
+            hidden: BTreeSet::new(),
+            lacks_purged_row: false,
+            copies_stale_before: Offset::default(),
         }
     }
 
@@ -120,10 +140,31 @@ impl Stream {
         self.superseded && self.current_after.is_none()
     }
 
+    /// Every column that it has had, as it last was.
+    pub fn all_columns(&self) -> impl Iterator<Item = &Column> {
+        let mut seen = BTreeSet::new();
+        self.versions.iter().rev().flat_map(|version| &version.columns).filter(move |column| seen.insert(column.id))
+    }
+
+    /// `None` for the columns of a hidden key.
+    pub fn origin(&self, id: ColumnId) -> Option<Origin> {
+        let index = self.column_ids.iter().position(|own| *own == Some(id));
+        let origin = |column| Origin { table: self.table.id, column, is_hashed: self.rule.hashed.contains(&column) };
+        index.map(|index| origin(self.table.columns[index].id)).or(self.retired.get(&id).copied())
+    }
+
     /// The gap that has not closed yet.
     pub fn open_gap(&self) -> Option<&Gap> {
         self.gaps.last().filter(|gap| gap.until.is_none())
     }
+}
+
+/// The source's column behind one of a stream's.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Origin {
+    pub table: TableId,
+    pub column: ColumnId,
+    pub is_hashed: bool,
 }
 
 /// How the config's column rule was bound to a table, so that it can follow renames.
@@ -131,6 +172,9 @@ impl Stream {
 pub struct AppliedRule {
     /// The stream names that the rules are under in the config: the table's own, and those it had before.
     pub names: Vec<String>,
+    /// Every name that the table has been captured under.
+    #[serde(default)]
+    pub table_names: BTreeSet<TableName>,
     /// The source columns that each name in the rule has meant.
     pub bindings: BTreeMap<String, Vec<ColumnId>>,
     /// The source columns that are hashed.
@@ -171,6 +215,15 @@ pub struct Moment {
 pub struct Gap {
     pub after: Moment,
     pub until: Option<Moment>,
+}
+
+/// A time when a stream's table was dropped, renamed or not selected.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Absence {
+    /// It began between these two times, which are those of commits.
+    pub after: i64,
+    pub noticed: i64,
+    pub until: Option<i64>,
 }
 
 /// How far a stream can be trusted.

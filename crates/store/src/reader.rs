@@ -43,6 +43,13 @@ impl Reader {
 
     /// The next commit, or the next rows of the selected streams. `None` at the head.
     pub fn next(&mut self, selected: impl Fn(StreamId) -> bool) -> Result<Option<Entry>> {
+        Ok(self.next_stored(selected)?.map(|entry| match entry {
+            Entry::Rows(group) => Entry::Rows(group.into_iter().map(self.head().hider()).collect()),
+            commit => commit,
+        }))
+    }
+
+    fn next_stored(&mut self, selected: impl Fn(StreamId) -> bool) -> Result<Option<Entry>> {
         let Some(replay) = &mut self.replay else { return self.hot.next(selected, None) };
         let entry = replay.next(selected)?;
         if replay.reached() >= self.hot.head.archived().offset {

@@ -7,11 +7,11 @@ use std::sync::Arc;
 
 use arrow::array::BooleanBufferBuilder;
 use arrow::buffer::BooleanBuffer;
-use rowtide_core::{Error, Offset, Result, Rows, StreamSchema};
+use rowtide_core::{Error, ErrorKind, Offset, Result, Rows, StreamSchema};
 
 use crate::archive::{OpenPart, RowReader, flatten};
 use crate::winners::Winners;
-use crate::{Detail, Head};
+use crate::{Detail, Head, Shown};
 
 /// A stream's table as of an offset.
 #[derive(Clone)]
@@ -52,9 +52,15 @@ impl View {
             let stored = head.catalog.streams[&schema.stream].versions[table.part.schema_version as usize].clone();
             OpenPart::new(&head.archive, &table.part).map(|part| Resolved { part, stored })
         });
-        let (resolved, changes) = (resolved.transpose()?, table.map_or(Offset::default(), |table| table.until)..until);
+        let (resolved, after) = match resolved.zip(table) {
+            Some((Ok(resolved), table)) => (Some(resolved), table.until),
+            Some((Err(error), _)) if error.kind == ErrorKind::Transient => return Err(error),
+            // A table that is lost only saved time: the changelog holds the same rows.
+            _ => (None, Offset::default()),
+        };
+        let changes = after..until;
         let key = Arc::new(schema.project(&schema.key_indexes()));
-        let keys = head.changes_with(&key, changes.start, until, Detail::Values);
+        let keys = head.showing(Shown::All).changes_with(&key, changes.start, until, Detail::Values);
         let (kept, winners) = Winners::among(head.dir(), keys, false)?.lay_over(resolved.as_ref(), &key)?;
         Ok(Self { head: head.clone(), table: resolved.map(|resolved| (resolved, kept)), changes, winners })
     }
@@ -79,7 +85,10 @@ impl View {
         detail: Detail,
         share: Share,
     ) -> impl Iterator<Item = Result<Rows>> + Send + use<> {
-        let table = self.table.as_ref().map(|(table, kept)| table.rows(schema, detail, share, kept.clone()));
+        let table = self.table.as_ref().map(|(table, kept)| {
+            let hide = self.head.hider();
+            table.rows(schema, detail, share, kept.clone()).map(move |rows| rows.map(&hide))
+        });
         let changes = (share.index + 1 == share.of).then(|| {
             pick(self.head.changes_with(schema, self.changes.start, self.changes.end, detail), self.winners.clone())
         });

@@ -2,16 +2,28 @@
 
 use indicatif::HumanCount;
 use rowtide_core::Result;
+use rowtide_runner::Plan;
 use rowtide_sql::printable;
 use rowtide_store::{Policy, Standing, Store};
 use tokio::task::block_in_place;
 
 use super::Owner;
+use crate::config::Config;
 use crate::console::table;
 use crate::socket::Reply;
 
-pub(super) async fn archive(owner: &Owner, policy: Policy, reply: &mut Reply) -> Result<u8> {
-    owner.runner.archive(&policy).await?;
+pub(super) async fn archive(owner: &Owner, config: &Config, policy: Policy, reply: &mut Reply) -> Result<u8> {
+    // Archiving needs no connector's variables, but retention must know the sinks.
+    let plan = match owner.plan(config) {
+        Ok(plan) => plan,
+        Err(error) => {
+            if policy != policy.without_retention() {
+                reply.note(format!("warning: retention is not applied, as the sinks are not known: {error}")).await?;
+            }
+            Plan { archive: policy.without_retention(), ..Plan::default() }
+        }
+    };
+    owner.runner.archive(&plan).await?;
     let (rows, warnings) = block_in_place(|| list_tables(owner.store()))?;
     for warning in &warnings {
         reply.note(format!("warning: {warning}")).await?;

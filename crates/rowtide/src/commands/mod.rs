@@ -48,7 +48,7 @@ impl Request {
     pub async fn execute(self, owner: Arc<Owner>, config: Config, reply: &mut Reply) -> Result<u8> {
         let policy = owner.running().map_or_else(|| config.place_archive(owner.store()), |it| it.plan.archive);
         match self {
-            Self::Archive => archive::archive(&owner, policy, reply).await,
+            Self::Archive => archive::archive(&owner, &config, policy, reply).await,
             Self::Backfill { stream, accept } => backfill::backfill(&owner, &config, stream, accept, reply).await,
             Self::Check { sql } => check::check(&owner, &config, sql, reply).await,
             Self::Purge(purge) => purge.execute(owner, policy, reply).await,

@@ -58,7 +58,8 @@ impl Purge {
         if is_unknown {
             // An earlier purge of this key may have been killed before it had deleted the old files.
             owner.runner.finish_purges(&policy).await?;
-            return Err(Error::failed(format!("{name} holds no change with that key")).cure(
+            let others = survey.purge.related.iter().map(|other| format!(", but {other} may"));
+            return Err(Error::failed(format!("{name} holds no change with that key{}", String::from_iter(others))).cure(
                 "it may have been purged already. Otherwise give it as `query` shows it, hashed if a rule hashes it",
             ));
         }
@@ -77,9 +78,8 @@ impl Purge {
         let (head, name) = streams.find_stored(&self.stream)?;
         let purge = rowtide_store::Purge::new(&head, &name, &self.key)?;
         let (changes, is_live) = purge.count(&head)?;
-        let is_captured = purge.streams.iter().any(|stream| !stream.superseded && !stream.gone);
-        let (source, is_live) =
-            (purge.streams[0].schema().source.clone(), is_captured && (is_live || self.key.is_empty()));
+        let is_captured = !purge.stream.superseded && !purge.stream.gone;
+        let (source, is_live) = (purge.stream.schema().source.clone(), is_captured && (is_live || self.key.is_empty()));
         Ok(Survey { source, name, purge, changes, is_live })
     }
 
@@ -89,9 +89,13 @@ impl Purge {
         let count = format!("{} change{}", HumanCount(*changes), if *changes == 1 { "" } else { "s" });
         let mut text = format!("{verb} {what}, with {count}, from the log, the archive and the index.\n");
         if purge.skipped > 0 {
-            text +=
-                "An earlier generation lacks the key's columns, and stays. To erase it too, purge the whole stream.\n";
+            text += "An earlier generation has another key, and may still hold the row. To erase it too, purge the \
+                     whole stream.\n";
         }
+        text.extend(purge.followed.iter().map(|other| format!("That includes {other}, the table's earlier name.\n")));
+        text.extend(purge.related.iter().map(|other| {
+            format!("The table has also been captured as {other}, which keeps its rows unless you purge it too.\n")
+        }));
         text += match (is_live, self.key.is_empty()) {
             (true, true) => "Its table is still captured, so it is read afresh unless you take it out of `tables`.\n",
             (true, false) => {

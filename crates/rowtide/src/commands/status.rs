@@ -25,7 +25,9 @@ pub async fn status(owner: &Owner, config: &Config, json: bool, reply: &mut Repl
         false => render(&status, running),
     };
     reply.print(text).await?;
-    for warning in warnings(owner, config, &status) {
+    let logs = owner.store().sources()?.into_iter().flat_map(|source| owner.store().log(&source));
+    let hidden: Vec<_> = logs.flat_map(|log| log.head().hidden_value_warnings()).collect();
+    for warning in warnings(owner, config, &status).into_iter().chain(hidden) {
         reply.note(format!("warning: {warning}")).await?;
     }
     match owner.running() {

@@ -59,6 +59,7 @@ impl Capture {
     /// Deletes every row that the stream holds, this transaction's own included.
     pub(super) fn truncate(&mut self, table: TableId, transaction: &Transaction) -> Result<()> {
         let Some(id) = self.routes.get(&table).copied() else { return Ok(()) };
+        self.writer.settle_purged(id);
         if !self.end_scan_by_truncate(id)? {
             return Ok(());
         }

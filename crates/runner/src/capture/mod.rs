@@ -30,6 +30,7 @@ use rowtide_core::{
 use rowtide_store::{AppliedRule, Durable, Index, Log, Writer};
 pub use scans::{Scanned, accept_server};
 pub use shape::preview;
+pub use tables::hide::hide_history;
 use tokio_util::sync::CancellationToken;
 
 use crate::pace::Pace;

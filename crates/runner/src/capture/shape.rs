@@ -29,7 +29,8 @@ impl Shape {
     pub fn bind(plan: &SourcePlan, table: &Table, earlier: &AppliedRule) -> Result<Self> {
         let own_name = format!("{}.{}", plan.name, table.name);
         let applies = |(name, _): &(&String, &Rule)| **name == own_name || earlier.names.contains(name);
-        let mut applied = AppliedRule::default();
+        let mut applied = AppliedRule { table_names: earlier.table_names.clone(), ..AppliedRule::default() };
+        applied.table_names.insert(table.name.clone());
         let mut kept = vec![true; table.columns.len()];
         for (rule_name, rule) in plan.rules.iter().filter(applies) {
             applied.names.push(rule_name.clone());

@@ -3,6 +3,8 @@
 //! A stream belongs to a table name. A change that keeps old rows readable is a new schema version; a new key or an
 //! incompatible type is a new generation.
 
+pub mod hide;
+
 use std::sync::Arc;
 
 use rowtide_core::{Column, ColumnId, Error, Result, StreamId, Table, TableName, ValueType};
@@ -59,6 +61,8 @@ impl Capture {
         if self.writer.catalog().stopped.is_some() {
             self.writer.source_mut().stopped = None;
         }
+        self.writer.confirm();
+        self.writer.uncommitted().hidden_value_warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
         self.sweep_spools()
     }
 
@@ -82,6 +86,10 @@ impl Capture {
             }
         };
         self.routes.insert(table_id, id);
+        let names = &self.writer.stream(id).rule.table_names;
+        for (id, hidden) in hide::changes(&self.plan, self.writer.catalog(), |name| names.contains(name)) {
+            self.writer.stream_mut(id).hidden = hidden;
+        }
         let stream = self.writer.stream(id);
         if self.plan.backfill && stream.unread && stream.scan.is_none() {
             self.rescan(id, "`backfill` was turned on");
@@ -175,6 +183,8 @@ impl Capture {
         self.writer.evolve(id, schema);
         if (&old.table, &old.column_ids, &old.rule) != (&table, &ids, &shape.rule) || reason.is_some() {
             let stream = self.writer.stream_mut(id);
+            let retired = old.column_ids.iter().flatten().filter(|id| !ids.contains(&Some(**id)));
+            stream.retired.extend(retired.filter_map(|id| Some((*id, old.origin(*id)?))));
             (stream.table, stream.column_ids, stream.rule) = (table, ids, shape.rule);
             (stream.gone, stream.stopped) = (false, None);
         }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rowtide_core::{Error, Offset, Result, Rows, Sink, StreamId, StreamSchema, TypeDefinition, now_micros};
-use rowtide_store::{Catalog, Entry, Head, Reader, Stream, View};
+use rowtide_store::{Catalog, Entry, Head, Reader, Shown, Stream, View};
 use serde::{Deserialize, Serialize};
 
 use super::Patch;
@@ -77,7 +77,7 @@ impl<'a> Lane<'a> {
         place.behind.extend(place.streams.extract_if(.., is_skipped).map(|id| (id, place.offset)));
         Ok(Self {
             plan,
-            reader: Reader::new(head, place.offset),
+            reader: Reader::new(head.showing(Shown::Key), place.offset),
             offset: place.offset,
             held: place.streams,
             behind: place.behind,
@@ -109,7 +109,7 @@ impl<'a> Lane<'a> {
 
     /// Gives the sink whole transactions, up to the head or for about one [`STEP`].
     pub async fn advance(&mut self, head: Head, sink: &mut dyn Sink) -> Result<Step> {
-        let (started, catalog) = (Instant::now(), head.catalog.clone());
+        let (started, catalog, head) = (Instant::now(), head.catalog.clone(), head.showing(Shown::Key));
         self.reload_erased(&head);
         let is_current = |seen: &Option<Arc<Catalog>>| seen.as_ref().is_some_and(|seen| Arc::ptr_eq(seen, &catalog));
         if !is_current(&self.flowing.1) {
@@ -158,7 +158,8 @@ impl<'a> Lane<'a> {
     fn reload_erased(&mut self, head: &Head) {
         let has_missed = |id: &StreamId, since: Offset| {
             let erased = head.erased(*id);
-            erased.expired.max(erased.purged) > since
+            let stale = head.catalog.streams.get(id).map(|stream| stream.copies_stale_before);
+            erased.expired.max(erased.purged).max(stale.unwrap_or_default()) > since
         };
         if self.plan.connector.holds_state() {
             self.behind.retain(|id, since| !has_missed(id, *since));
@@ -219,7 +220,7 @@ impl<'a> Lane<'a> {
         // A sink that is far behind may have missed whole generations.
         let first = replaced.map_or(StreamId(0), |old| StreamId(old.id().0 + 1));
         let is_due = |next: &&Arc<Stream>| (first..=stream.id()).contains(&next.id()) && !next.is_void();
-        for next in catalog.streams.values().filter(is_namesake).filter(is_due) {
+        for next in catalog.streams.values().filter(is_namesake).filter(is_due).filter(|it| !it.has_key_to_hide()) {
             if let Some(old) = replaced.replace(next) {
                 // Deletes that sort after the old generation's rows and before the new one's.
                 let (schema, offset) = (old.schema(), next.versions[0].since.0);
@@ -268,8 +269,10 @@ impl<'a> Lane<'a> {
         sink.declare(&with_later_labels(stream, schema), self.held.insert(schema.stream)).await
     }
 
+    /// A generation whose key a rule now hides goes only to a sink that has it already.
     fn wants(&self, stream: &Stream) -> bool {
-        self.plan.streams.matches(&stream.name()) && !self.skipped.contains(&stream.name())
+        let may_see = !stream.has_key_to_hide() || self.held.contains(&stream.id());
+        may_see && self.plan.streams.matches(&stream.name()) && !self.skipped.contains(&stream.name())
     }
 }
 

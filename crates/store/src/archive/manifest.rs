@@ -8,8 +8,9 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
+use std::sync::atomic::Ordering;
 
-use rowtide_core::{At, Error, Offset, Result, StreamId, failpoint};
+use rowtide_core::{At, Error, ErrorKind, Offset, Result, StreamId, failpoint};
 use serde::{Deserialize, Serialize};
 
 use super::Objects;
@@ -115,13 +116,14 @@ impl Manifest {
             return Err(Error::failed(format!("{place} lacks files that this data folder has archived"))
                 .cure("if [archive] url has changed, copy the old archive there; otherwise restore it from a backup"));
         }
-        Err(Error::attention(format!(
-            "{place} has been changed by another copy of this data folder, or since the backup that it was restored from"
-        ))
-        .cure(
-            "make sure that only one copy runs. Then stop Rowtide and move this source's folder under sources/ away, \
-             and the next run goes on from the archive",
-        ))
+        Err(overtaken(objects))
+    }
+
+    /// Why a file that this manifest names cannot be read. A later writer of the archive may have deleted it.
+    pub fn explain(&self, objects: &Objects, error: Error) -> Error {
+        let is_later = |newest: Self| newest.epoch > objects.own_epoch.load(Ordering::Relaxed);
+        let newest = || Self::newest(objects, &self.installation).ok().flatten();
+        if error.kind != ErrorKind::Transient && newest().is_some_and(is_later) { overtaken(objects) } else { error }
     }
 
     pub fn path(&self) -> String {
@@ -164,4 +166,15 @@ impl Manifest {
                 .cure("restore it from a backup, or use the release that wrote it")),
         }
     }
+}
+
+fn overtaken(objects: &Objects) -> Error {
+    let (place, source) = (objects.spell(""), &objects.source);
+    Error::attention(format!(
+        "{place} has been changed by another copy of this data folder, or since the backup that it was restored from"
+    ))
+    .cure(format!(
+        "make sure that only one copy runs. Then stop Rowtide and move sources/{source} out of the data folder, and \
+         the next run goes on from the archive"
+    ))
 }

@@ -5,6 +5,7 @@ use std::fs::{self, File};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, LazyLock, mpsc};
 use std::time::Duration;
 
@@ -71,13 +72,15 @@ impl fmt::Display for Location {
 /// One source's files. Nothing is created or contacted until it is needed.
 pub struct Objects {
     location: Location,
-    source: String,
+    pub source: String,
+    /// The epoch of the last manifest that this data folder has committed.
+    pub own_epoch: AtomicU64,
     client: Mutex<Option<Arc<dyn ObjectStore>>>,
 }
 
 impl Objects {
     pub fn new(location: Location, source: &str) -> Self {
-        Self { location, source: source.into(), client: Mutex::default() }
+        Self { location, source: source.into(), own_epoch: AtomicU64::new(0), client: Mutex::default() }
     }
 
     /// A file's full name, for a person.

@@ -41,7 +41,8 @@ pub struct OpenPart {
 impl OpenPart {
     pub fn new(archive: &Arc<Archive>, part: &Part) -> Result<Arc<Self>> {
         let range = part.bytes - part.footer_bytes..part.bytes;
-        let footer = archive.objects.read_ranges(&part.path, vec![range])?.remove(0);
+        let footer = archive.objects.read_ranges(&part.path, vec![range]);
+        let footer = footer.map_err(|error| archive.manifest.explain(&archive.objects, error))?.remove(0);
         let parse = || {
             let is_sound = crc32fast::hash(&footer) == part.footer_checksum;
             let (rest, end) = footer.split_last_chunk::<8>().filter(|_| is_sound)?;

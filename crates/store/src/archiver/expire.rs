@@ -11,7 +11,7 @@ use super::series::Series;
 use super::{Archiver, names};
 use crate::archive::{Archived, offsets};
 use crate::winners::Winners;
-use crate::{Detail, Head, Moment, Stream};
+use crate::{Detail, Head, Moment, Shown, Stream};
 
 impl Archiver<'_> {
     pub(super) fn expire(&self, thorough: bool, hold: Offset) -> Result<()> {
@@ -60,7 +60,7 @@ impl Archiver<'_> {
             return Ok(());
         }
         let key = Arc::new(schema.project(&schema.key_indexes()));
-        let keys = head.changes_with(&key, Offset::default(), until, Detail::Values);
+        let keys = head.showing(Shown::All).changes_with(&key, Offset::default(), until, Detail::Values);
         let (_, winners) = Winners::among(head.dir(), keys, true)?.lay_over(None, &key)?;
         let (mut series, mut start) = (Series::new(self, head, &names::changes(schema)), 0);
         let is_kept = |number: usize| number >= winners.len() || winners.value(number);

@@ -11,12 +11,14 @@ mod purge;
 mod schedule;
 mod series;
 mod sweep;
+mod target;
 mod transfer;
+mod typed;
 
 use parking_lot::MutexGuard;
-pub use purge::Purge;
 use rowtide_core::{Error, Offset, Result, failpoint};
 pub use schedule::{Policy, Urgency};
+pub use target::Purge;
 
 use crate::archive::Manifest;
 use crate::{FORMAT_VERSION, Head, Log, Store};

@@ -8,7 +8,7 @@ use crate::{Head, Stream};
 pub const COMMITS: &str = "commits";
 pub const TABLES: &str = "tables";
 const CHANGES: &str = "changes";
-const RESOLVED: &str = "resolved";
+pub const RESOLVED: &str = "resolved";
 /// File systems allow 255 bytes.
 const LONGEST_NAME: usize = 200;
 

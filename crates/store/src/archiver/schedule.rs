@@ -43,6 +43,10 @@ impl Default for Policy {
 }
 
 impl Policy {
+    pub fn without_retention(&self) -> Self {
+        Self { retention: None, max_size: None, ..self.clone() }
+    }
+
     pub fn urgency(&self, head: &Head) -> Result<Urgency> {
         let (hot_bytes, archived) = (head.log_bytes(), head.archived());
         if hot_bytes >= MOST_HOT_BYTES || head.dir().join(MARKER).exists() {

@@ -1,6 +1,6 @@
 //! Moves the hot log into the archive, and brings the resolved tables up to it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use rowtide_core::{At, Offset, Operation, Result, Rows, StreamId, failpoint, now_micros};
 
@@ -8,7 +8,7 @@ use super::series::Series;
 use super::{Archiver, names};
 use crate::archive::{Part, PartWriter, Table, to_commits, to_table};
 use crate::log::{Frame, HotReader, Place};
-use crate::{Head, Stream, View};
+use crate::{Head, Shown, Stream, View};
 
 const COMMITS_PER_BATCH: usize = 8192;
 
@@ -52,9 +52,16 @@ impl Archiver<'_> {
     pub(super) fn resolve_tables(&self, thorough: bool) -> Result<()> {
         let head = self.log.head();
         let (mut draft, mut has_changed) = (head.archive.manifest.clone(), false);
+        let objects = &head.archive.objects;
+        let files: HashSet<String> =
+            objects.list(names::TABLES)?.into_iter().chain(objects.list(names::RESOLVED)?).collect();
         for stream in head.catalog.current() {
+            let is_lost =
+                |table: &&Table| !files.contains(&table.part.path) || !files.contains(&names::table(stream.schema()));
+            let lost = draft.table(stream.id()).filter(is_lost).map(|table| table.until);
             // A table must not be ahead of the archive, which is all that is left if the hot log is lost.
-            let until = self.policy.table_due(&head, stream, thorough).map(|until| until.min(draft.until.offset));
+            let until =
+                self.policy.table_due(&head, stream, thorough).or(lost).map(|until| until.min(draft.until.offset));
             let Some(until) = until.filter(|until| stream.is_current_at(*until) && stream.is_complete_at(*until))
             else {
                 continue;
@@ -79,7 +86,7 @@ impl Archiver<'_> {
         let empty = schema.fields().iter().map(|field| arrow::array::new_empty_array(field.data_type())).collect();
         let shape = to_table(Rows::scanned(schema, empty, Operation::Backfill, 0))?.schema();
         let mut writer = PartWriter::new(head.dir(), shape, schema.version)?;
-        for rows in View::resolve(head, schema, until)?.rows(schema) {
+        for rows in View::resolve(&head.showing(Shown::All), schema, until)?.rows(schema) {
             self.go_on()?;
             Some(edit(rows?)?).filter(|rows| !rows.is_empty()).map_or(Ok(()), |rows| writer.write(&to_table(rows)?))?;
         }

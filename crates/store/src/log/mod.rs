@@ -11,6 +11,7 @@ mod writer;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
@@ -22,7 +23,7 @@ use tokio::sync::watch;
 pub use writer::{Durable, Writer};
 
 use crate::archive::{Archive, Manifest, Objects};
-use crate::{Catalog, Detail, Erased, Location, Moment, Standing, Stream, files};
+use crate::{Catalog, Detail, Erased, Location, Moment, Shown, Standing, Stream, files};
 
 pub struct Log {
     dir: PathBuf,
@@ -45,6 +46,7 @@ impl Log {
 
     pub(crate) fn open_with(dir: &Path, objects: Objects, installation: &str) -> Result<Arc<Self>> {
         let manifest = Manifest::recover(dir, &objects, installation)?;
+        objects.own_epoch.store(manifest.epoch, Ordering::Relaxed);
         files::create_private_dir(&dir.join("log"))?;
         let (head, queue) = recover::recover(dir, Arc::new(Archive { objects: Arc::new(objects), manifest }))?;
         Ok(Arc::new(Self {
@@ -81,6 +83,7 @@ impl Log {
     /// Shows readers a new version of the archive.
     pub(crate) fn install(&self, manifest: Manifest) {
         self.head.send_modify(|head| {
+            head.archive.objects.own_epoch.store(manifest.epoch, Ordering::Relaxed);
             self.retired.lock().push(Arc::downgrade(&head.archive));
             head.archive = Arc::new(Archive { objects: head.archive.objects.clone(), manifest });
         });
@@ -92,6 +95,9 @@ impl Log {
 pub struct Head {
     pub moment: Moment,
     pub position: Option<Position>,
+    /// When capture last heard from the source. A purge or a stop makes a commit without that.
+    pub captured_at: i64,
+    pub(crate) shown: Shown,
     pub catalog: Arc<Catalog>,
     counts: Arc<BTreeMap<StreamId, Count>>,
     /// The source's folder.
@@ -162,7 +168,8 @@ impl Head {
     ) -> impl Iterator<Item = Result<Rows>> + Send + use<> {
         let (to, hot) = (schema.clone(), reader::Changes::new(self, schema, after.max(self.archived().offset), until));
         let archived = self.archived_changes(schema.stream, Some(schema.clone()), after, until, detail);
-        Box::new(archived.chain(hot).map(move |rows| rows?.conform(&to)))
+        let hide = self.hider();
+        Box::new(archived.chain(hot).map(move |rows| rows?.conform(&to).map(&hide)))
     }
 
     /// The last commit in the archive.

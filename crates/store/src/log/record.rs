@@ -17,6 +17,8 @@ pub type Queue = BTreeMap<StreamId, BTreeSet<Key>>;
 pub struct Record {
     pub moment: Moment,
     pub position: Option<Position>,
+    #[serde(default)]
+    pub captured_at: i64,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub counts: Vec<(StreamId, Count)>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -47,6 +49,7 @@ impl Record {
         Self {
             moment: head.moment,
             position: head.position.clone(),
+            captured_at: head.captured_at,
             counts: head.counts.iter().map(|(id, count)| (*id, *count)).collect(),
             streams: head.catalog.streams.values().cloned().collect(),
             source: Some(SourceState::of(&head.catalog)),
@@ -59,7 +62,7 @@ impl Record {
     }
 
     pub fn apply(self, head: &mut Head, queue: &mut Queue) {
-        (head.moment, head.position) = (self.moment, self.position);
+        (head.moment, head.position, head.captured_at) = (self.moment, self.position, self.captured_at);
         if !self.counts.is_empty() {
             Arc::make_mut(&mut head.counts).extend(self.counts);
         }

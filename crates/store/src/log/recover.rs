@@ -9,6 +9,7 @@ use rowtide_core::{At, Error, Result};
 use super::frame::{self, HEADER, Header, Kind, MARKER, PREAMBLE};
 use super::record::{Queue, Record};
 use super::{Head, Segment, tail};
+use crate::Shown;
 use crate::archive::Archive;
 
 pub fn recover(dir: &Path, archive: Arc<Archive>) -> Result<(Head, Queue)> {
@@ -18,6 +19,8 @@ pub fn recover(dir: &Path, archive: Arc<Archive>) -> Result<(Head, Queue)> {
     let mut head = Head {
         moment: Default::default(),
         position: None,
+        captured_at: 0,
+        shown: Shown::None,
         catalog: Arc::default(),
         counts: Arc::default(),
         dir: dir.into(),

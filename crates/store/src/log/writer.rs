@@ -14,7 +14,7 @@ use rowtide_core::{At, Key, Offset, Position, Result, Rows, StreamId, StreamSche
 use super::frame::{HEADER, Header, Kind};
 use super::record::{Record, SourceState};
 use super::{Count, Head, Log, Segment, codec, tail};
-use crate::{Catalog, Gap, Moment, Stream};
+use crate::{Absence, Catalog, Gap, Moment, Stream};
 
 /// Small enough that recovery, which reads one segment, is quick.
 const SEGMENT_BYTES: u64 = 32 << 20;
@@ -37,6 +37,10 @@ pub struct Writer {
     changed_streams: BTreeSet<StreamId>,
     source_changed: bool,
     queue: Vec<(StreamId, Key, bool)>,
+    /// Capture has heard from the source since the last commit.
+    has_captured: bool,
+    /// The last capture before this writer, until the source has said which tables it still has.
+    unconfirmed_since: Option<i64>,
     /// Something has been written since the last commit.
     is_appending: bool,
     path: PathBuf,
@@ -69,6 +73,8 @@ impl Writer {
             offset: head.offset(),
             written: head.offset(),
             synced: head.end,
+            has_captured: false,
+            unconfirmed_since: Some(head.captured_at),
             next: head,
             counts: BTreeMap::new(),
             changed_streams: BTreeSet::new(),
@@ -140,7 +146,24 @@ impl Writer {
     }
 
     pub fn set_position(&mut self, position: Option<Position>) {
+        self.has_captured |= position.is_some();
         self.next.position = position;
+    }
+
+    /// Notes that the source has described its tables, and sent all that it had when capture started.
+    pub fn confirm(&mut self) {
+        let changed: Vec<_> = self.changed_streams.iter().copied().collect();
+        changed.into_iter().for_each(|id| self.track_absence(id, now_micros()));
+        (self.has_captured, self.source_changed, self.unconfirmed_since) = (true, true, None);
+    }
+
+    /// The stream's rows are being made equal to its table's, which no delete can do for a purged row that has gone.
+    pub fn settle_purged(&mut self, id: StreamId) {
+        if self.stream(id).lacks_purged_row {
+            let next = Offset(self.offset.0 + 1);
+            let stream = self.stream_mut(id);
+            (stream.lacks_purged_row, stream.copies_stale_before) = (false, next);
+        }
     }
 
     /// The greatest offset given out.
@@ -214,13 +237,18 @@ impl Writer {
     /// Makes everything so far durable and visible, together with the position.
     pub fn commit(&mut self) -> Result<Durable<Option<Position>>> {
         self.roll_if_full()?;
+        self.settle_reconciled();
         let moment = Moment { offset: self.reserve(1, 0), time: now_micros().max(self.next.moment.time) };
         let changed = std::mem::take(&mut self.changed_streams);
-        changed.iter().for_each(|id| self.track_gap(*id, moment));
+        for id in &changed {
+            self.track_gap(*id, moment);
+            self.track_absence(*id, moment.time);
+        }
         self.changed_streams.clear();
         let record = Record {
             moment,
             position: self.next.position.clone(),
+            captured_at: if std::mem::take(&mut self.has_captured) { moment.time } else { self.next.captured_at },
             counts: std::mem::take(&mut self.counts).into_iter().collect(),
             streams: changed.iter().map(|id| self.stream(*id).clone()).collect(),
             source: std::mem::take(&mut self.source_changed).then(|| SourceState::of(self.catalog())),
@@ -242,6 +270,25 @@ impl Writer {
 
     fn count_mut(&mut self, stream: StreamId) -> &mut Count {
         self.counts.entry(stream).or_insert_with(|| self.next.count(stream))
+    }
+
+    fn settle_reconciled(&mut self) {
+        let has_ended = |id: &StreamId| {
+            let was_reconciling = |old: &Arc<Stream>| old.scan.as_ref().is_some_and(|scan| scan.reason.is_some());
+            self.stream(*id).scan.is_none()
+                && self.log.head.borrow().catalog.streams.get(id).is_some_and(was_reconciling)
+        };
+        let ended: Vec<_> = self.changed_streams.iter().copied().filter(has_ended).collect();
+        ended.into_iter().for_each(|id| self.settle_purged(id));
+    }
+
+    fn track_absence(&mut self, id: StreamId, now: i64) {
+        let (stream, after) = (self.stream(id), self.unconfirmed_since.unwrap_or(self.next.captured_at));
+        match (stream.gone, stream.absences.last().is_some_and(|absence| absence.until.is_none())) {
+            (true, false) => self.stream_mut(id).absences.push(Absence { after, noticed: now, until: None }),
+            (false, true) => self.stream_mut(id).absences.last_mut().expect("it is open").until = Some(now),
+            _ => {}
+        }
     }
 
     fn track_gap(&mut self, id: StreamId, now: Moment) {

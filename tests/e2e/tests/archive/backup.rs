@@ -33,12 +33,15 @@ fn a_folder_older_than_its_archive_leaves_it_alone_and_can_go_on_from_it() {
     archive_after(&shop, &pipeline, "SELECT");
     copy(&pipeline, "data", "backup");
     archive_after(&shop, &pipeline, "DELETE FROM items WHERE id = 1");
+    pipeline.call(&["purge", STREAM, "--key", "1", "--yes"], 0);
     let (after_backup, files) = (now(), pipeline.files("lake"));
     shop.sql("DELETE FROM items WHERE id = 2");
     pipeline.catch_up();
 
     copy(&pipeline, "backup", "data");
-    pipeline.call(&["archive"], 3).says(&["another copy of this data folder", "under sources/ away"]);
+    let cure = ["another copy of this data folder", "move sources/shop out"];
+    pipeline.call(&["archive"], 3).says(&cure);
+    pipeline.try_call(&["query", ALL_ITEMS]).says(&cure);
     assert_eq!(pipeline.files("lake"), files);
     fs::remove_dir_all(pipeline.path("data/sources/shop")).unwrap();
     pipeline.assert_converges();

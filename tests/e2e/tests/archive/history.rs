@@ -97,3 +97,42 @@ fn retention_by_size_bounds_the_archive_and_keeps_the_latest_history() {
     pipeline.call(&["query", "--as-of", &moments[2], ALL_ITEMS], 1).says(&["retention"]);
     assert_items_archived(&shop, &pipeline, "data/archive");
 }
+
+#[test]
+fn a_time_at_which_a_table_was_not_captured_is_refused_or_said() {
+    let shop = Shop::new(&format!("{ITEMS} CREATE TABLE d (id int PRIMARY KEY)"));
+    let (pipeline, all) = (shop.followed(), "SELECT * FROM shop.public.d");
+    let traffic = |id: i32| {
+        shop.sql(&format!("INSERT INTO d VALUES ({id}); UPDATE items SET name = 'step {id}'"));
+        let moment = now();
+        pipeline.catch_up();
+        moment
+    };
+    let captured = traffic(1);
+    without_replica(&shop, &pipeline, "tables = [\"public.items\"]");
+    let (unnoticed, absent) = (traffic(2), traffic(3));
+    for _ in ["left out", "restored"] {
+        pipeline.call(&["query", "--as-of", &captured, all], 0).never_says("warning");
+        pipeline.call(&["query", "--as-of", &unnoticed, all], 0).says(&["later changes may be missing"]);
+        let refusal = pipeline.call(&["query", "--as-of", &absent, all], 1);
+        let offered = refusal.says(&["was not being captured"]).stderr.split('\'').nth(1).unwrap();
+        assert_eq!(as_of(&pipeline, offered, all), ["1"]);
+        pipeline.call(&["query", "--as-of", &absent, "--allow-incomplete", all], 0).says(&["may be missing"]);
+        without_replica(&shop, &pipeline, "");
+        pipeline.catch_up();
+    }
+    assert_eq!(as_of(&pipeline, "now", all).len(), 3);
+}
+
+#[test]
+fn a_time_after_the_last_capture_is_said_to_be_as_of_that() {
+    let shop = Shop::new(ITEMS);
+    let pipeline = shop.followed();
+    shop.sql("DELETE FROM items WHERE id = 2");
+    let query = ["query", "--as-of", &now(), ALL_ITEMS];
+    pipeline.call(&query, 0).says(&["item 2", "its last capture"]);
+    pipeline.call(&["purge", STREAM, "--key", "1", "--yes"], 0);
+    pipeline.call(&query, 0).says(&["item 2", "its last capture"]);
+    pipeline.catch_up();
+    pipeline.call(&query, 0).never_says("item 2").never_says("warning");
+}

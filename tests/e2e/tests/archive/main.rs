@@ -4,7 +4,9 @@ mod backup;
 mod bucket;
 mod crashes;
 mod history;
+mod keys;
 mod purge;
+mod rules;
 mod sinks;
 mod tables;
 
@@ -85,4 +87,8 @@ fn as_of(product: &Product, time: &str, sql: &str) -> Vec<String> {
 /// Takes the replica out of the config, and leaves the source with further sections.
 fn without_replica(shop: &Shop, pipeline: &Pipeline, sections: &str) {
     pipeline.configure(&format!("{}{sections}", Shop::section(&shop.url())));
+}
+
+fn file_sink(name: &str) -> String {
+    format!("[sinks.{name}]\ntype = \"file\"\npath = \"{name}.jsonl\"\n")
 }

@@ -107,7 +107,25 @@ fn a_purge_that_names_nothing_erases_nothing() {
     pipeline
         .call(&["purge", "shop.public.people", "--key", "7", "--yes"], 2)
         .says(&["--key land=VALUE --key id=VALUE"]);
-    pipeline.call(&["purge", "shop.public.people", "--key", "fr", "--key", "x", "--yes"], 1).says(&["no change"]);
+    pipeline.call(&["purge", "shop.public.people", "--key", "fr", "--key", "8", "--yes"], 1).says(&["no change"]);
     pipeline.call(&["purge", "shop.public.notes", "--key", "1", "--yes"], 2).says(&["has no key"]);
     shop.assert_viewed(&pipeline);
+}
+
+#[test]
+fn a_replica_loses_a_purged_row_when_its_table_does() {
+    let shop = Shop::new(ITEMS);
+    let pipeline = shop.followed();
+    let count = "SELECT count(*) FROM items";
+    pipeline.call(&["purge", STREAM, "--key", "1", "--yes"], 0).says(&["brings it back"]);
+    pipeline.catch_up();
+    assert_eq!(pipeline.replica_sql(count), ["5"]);
+    shop.sql("TRUNCATE items; INSERT INTO items VALUES (7, 'a'), (8, 'b')");
+    pipeline.assert_converges();
+
+    pipeline.call(&["purge", STREAM, "--key", "7", "--yes"], 0);
+    shop.sql("DELETE FROM items WHERE id = 7");
+    shop.wait_until("SELECT count(*) = 0 FROM pg_replication_slots WHERE active");
+    shop.sql("SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots");
+    pipeline.assert_converges();
 }

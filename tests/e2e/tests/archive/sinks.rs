@@ -4,10 +4,6 @@ use rowtide_e2e::Bank;
 
 use super::*;
 
-fn file_sink(name: &str) -> String {
-    format!("[sinks.{name}]\ntype = \"file\"\npath = \"{name}.jsonl\"\n")
-}
-
 #[test]
 fn a_late_or_lagging_sink_gets_from_the_archive_what_a_live_one_got() {
     let shop = Shop::new(Bank::SCHEMA);
@@ -59,4 +55,20 @@ fn retention_does_not_pass_a_sink_that_is_working() {
     pipeline.assert_converges();
     let transfers: usize = shop.sql("SELECT count(*) FROM transfers")[0].parse().unwrap();
     assert_eq!(pipeline.read("audit.jsonl").lines().count(), 50 + 3 * transfers);
+}
+
+#[test]
+fn retention_waits_for_a_sink_in_the_config_while_nothing_runs() {
+    let shop = Shop::new(ITEMS);
+    let pipeline = shop.pipeline(&file_sink("audit"));
+    pipeline.catch_up();
+    without_replica(&shop, &pipeline, "");
+    shop.sql("UPDATE items SET name = 'first' WHERE id = 1; UPDATE items SET name = 'second' WHERE id = 1");
+    pipeline.catch_up();
+    without_replica(&shop, &pipeline, &(file_sink("audit") + "[archive]\nretention = \"1ms\"\n"));
+    pipeline.call(&["archive"], 0);
+    pipeline.catch_up();
+    assert_eq!(pipeline.read("audit.jsonl").lines().count(), 7);
+    pipeline.call(&["archive"], 0);
+    assert_eq!(files_with(&pipeline, "data/archive", "item 1"), [""; 0]);
 }

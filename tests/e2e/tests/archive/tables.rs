@@ -153,3 +153,43 @@ fn a_run_reports_a_fault_of_the_archive_and_captures_on() {
     running.wait_for_text("cannot change while it runs");
     running.stop();
 }
+
+#[test]
+fn a_lost_table_file_is_done_without_and_made_again() {
+    let shop = Shop::new(ITEMS);
+    let pipeline = shop.followed();
+    archive_after(&shop, &pipeline, "DELETE FROM items WHERE id = 1");
+    for folder in ["data/archive/shop/tables", "data/archive/shop/resolved"] {
+        pipeline.files(folder).iter().for_each(|path| fs::remove_file(path).unwrap());
+        shop.assert_viewed(&pipeline);
+        pipeline.call(&["backfill", STREAM], 0);
+        pipeline.call(&["archive"], 0);
+        assert_eq!(pipeline.files(folder).len(), 1);
+        assert_items_archived(&shop, &pipeline, "data/archive");
+    }
+}
+
+#[test]
+fn the_documented_recipe_resolves_a_changelog_whose_columns_have_changed() {
+    let shop =
+        Shop::new("CREATE TABLE t (id int PRIMARY KEY, v text, n int); INSERT INTO t VALUES (1, 'a', 5), (2, 'b', 6)");
+    let pipeline = shop.followed();
+    archive_after(&shop, &pipeline, "ALTER TABLE t RENAME v TO w; ALTER TABLE t DROP n");
+    archive_after(
+        &shop,
+        &pipeline,
+        "ALTER TABLE t ADD n int; INSERT INTO t VALUES (3, 'c', 7); DELETE FROM t WHERE id = 2",
+    );
+    let export =
+        pipeline.command(&["query", "--format", "parquet", "SELECT * FROM changes('shop.public.t')"]).output().unwrap();
+    pipeline.write("changes.parquet", export.stdout);
+    let latest = "SELECT id, w, n FROM (FROM 'changes.parquet'
+        QUALIFY row_number() OVER (PARTITION BY id ORDER BY __timestamp DESC) = 1) WHERE NOT __is_deleted ORDER BY id";
+    assert_eq!(duckdb(&pipeline, latest), ["1|a|", "3|c|7"]);
+    let in_place = "read_parquet('data/archive/shop/changes/public/t/1/*.parquet', union_by_name = true)";
+    assert_eq!(
+        duckdb(&pipeline, &latest.replace("'changes.parquet'", in_place)),
+        ["1||5", "3|c|7"],
+        "the stated limit"
+    );
+}
