@@ -1,7 +1,7 @@
 //! Cleanup, replicas, restores and clocks.
 
 use rowtide_testkit::conformance::{Database, Source};
-use rowtide_testkit::sqlserver::{Mishap, Options, SqlServerDatabase};
+use rowtide_testkit::sqlserver::{Edition, Mishap, Options, SqlServerDatabase};
 use rowtide_testkit::wait_for;
 use serde_json::json;
 
@@ -98,6 +98,37 @@ fn hazard_18_another_history_stops_the_source_until_it_is_accepted() {
         rig.catch_up();
         rig.assert_equal("items", "id, name");
     }
+}
+
+#[test]
+fn another_database_is_not_taken_for_cleanup_where_no_fork_is_shown() {
+    let azure = || Rig::with(Options { edition: Edition::AzureDatabase, ..Options::default() });
+    let (rig, other) = (azure().with_items(), azure());
+    other.table("items", ITEMS);
+    (10..20).for_each(|id| drop(other.sql(&format!("INSERT INTO items VALUES ({id}, N'other')"))));
+    other.lose_log();
+    rig.configure(&other.url(), "");
+    rig.product.call(&["run", "--until-caught-up"], 3).says(&["another database", "--accept"]);
+    rig.assert_equal("items", "id, name");
+    rig.product.call(&["backfill", "db.dbo.items", "--accept"], 0);
+    rig.product.catch_up();
+    assert_eq!(rig.view("SELECT min(id), count(*) FROM db.dbo.items"), ["10|10"]);
+}
+
+#[test]
+fn a_database_that_is_put_back_before_any_change_was_streamed_is_refused() {
+    let rig = Rig::simulated();
+    rig.table("items", ITEMS);
+    rig.wait_for_capture();
+    let backup = rig.simulator().back_up();
+    rig.sql("INSERT INTO items VALUES (1, N'one'); INSERT INTO items VALUES (2, N'two')");
+    rig.catch_up();
+    rig.simulator().restore(backup, false);
+    rig.product.call(&["run", "--until-caught-up"], 3).says(&["end before those that were read", "--accept"]);
+    rig.simulator().advance_clock(1);
+    (10..20).for_each(|id| drop(rig.sql(&format!("INSERT INTO items VALUES ({id}, N'other')"))));
+    rig.wait_for_capture();
+    rig.product.call(&["run", "--until-caught-up"], 3).says(&["no longer has the last transaction", "--accept"]);
 }
 
 #[test]

@@ -49,6 +49,15 @@ impl Rig {
         self.product.configure(&format!("[sources.db]\ntype = \"sqlserver\"\nurl = '{url}'\n{settings}"));
     }
 
+    /// Reads from now on as a new user with these rights, and the right to read tables and changes.
+    pub fn read_as_user(&self, rights: &[&str]) {
+        let (user, url) = self.server.create_user(&self.name, "reader");
+        for right in ["SELECT ON SCHEMA::dbo", "SELECT ON SCHEMA::cdc"].iter().chain(rights) {
+            self.sql(&format!("GRANT {right} TO {user}"));
+        }
+        self.configure(&url, "");
+    }
+
     pub fn table(&self, name: &str, columns: &str) {
         self.sql(&format!("CREATE TABLE {name} ({columns})"));
         self.capture(name);

@@ -175,3 +175,17 @@ fn a_copy_in_the_sources_own_database_is_not_captured() {
     rig.catch_up().never_says("items_c");
     assert_eq!(rig.rows("SELECT id FROM items_c"), ["1", "2"]);
 }
+
+#[test]
+fn a_dropped_constraint_does_not_drop_the_column_that_it_is_named_after() {
+    let rig = Rig::new();
+    rig.table("items", &format!("{}, CONSTRAINT UQ_items_name UNIQUE (name)", crate::rig::ITEMS));
+    rig.product.extend("[sinks.audit]\ntype = \"file\"\npath = \"audit.jsonl\"\nformat = \"debezium\"");
+    rig.catch_up();
+    rig.sql("ALTER TABLE items DROP CONSTRAINT UQ_items_name; INSERT INTO items VALUES (1, N'one')");
+    rig.sql("ALTER TABLE items DROP COLUMN name; INSERT INTO items VALUES (2)");
+    rig.catch_up();
+    let audit = rowtide_testkit::product::json_lines(&rig.product.read("audit.jsonl"));
+    let written: Vec<_> = audit.iter().map(|envelope| envelope["after"].clone()).collect();
+    assert_eq!(written, [json!({"id": 1, "name": "one"}), json!({"id": 2})]);
+}

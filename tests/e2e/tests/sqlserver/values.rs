@@ -109,3 +109,28 @@ fn a_key_that_only_changes_case_leaves_one_row() {
     rig.catch_up();
     rig.assert_equal("items", "name");
 }
+
+#[test]
+fn the_sink_rejects_a_variant_that_it_would_cut_short() {
+    let rig = Rig::new();
+    rig.table("items", "id int PRIMARY KEY, v sql_variant");
+    let [plain, wide] = ["plain", "wide"].map(|name| rig.server.create_database(name));
+    rig.server.sql(&wide, "CREATE TABLE items (id int PRIMARY KEY, v nvarchar(max))");
+    let deliver = |name: &str| {
+        rig.configure(&rig.url(), &format!("[sinks.{name}]\ntype = \"sqlserver\"\nurl = '{}'", rig.server.url(name)));
+        rig.wait_for_capture();
+        rig.product.try_call(&["run", "--until-caught-up"])
+    };
+    let stored = |name: &str| rig.server.sql(name, "SELECT CAST(v AS nvarchar(max)) FROM items ORDER BY id").concat();
+    let insert = |length: usize| {
+        rig.sql(&format!("INSERT INTO items VALUES ({length}, CAST('{}' AS varchar(8000)))", "x".repeat(length)));
+        Some("x".repeat(length))
+    };
+    let fits = insert(4000);
+    assert_eq!(deliver(&plain).code, Some(0));
+    let overlong = insert(4001);
+    deliver(&plain).says(&["does not fit the column v", "4000 characters"]);
+    assert_eq!(stored(&plain), std::slice::from_ref(&fits));
+    assert_eq!(deliver(&wide).code, Some(0));
+    assert_eq!(stored(&wide), [fits, overlong]);
+}

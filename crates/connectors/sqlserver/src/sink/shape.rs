@@ -12,11 +12,11 @@ const KEY_BYTES: u16 = 900;
 
 pub fn columns(schema: &StreamSchema, claim: &Claim) -> Vec<Held> {
     let mut columns = Engine::SqlServer.columns(schema);
-    // Someone has made it Unicode because this database's code page is not the source's.
+    // Someone has made it Unicode because this database's code page is not the source's, or a variant is too short.
     for column in &mut columns {
         let (own, is_unicode) =
             (sql_type(column), claim.present_type(column).is_some_and(|found| found.starts_with("nvarchar")));
-        if is_unicode && has_code_page(column) {
+        if is_unicode && (has_code_page(column) || own.name == "sql_variant") {
             column.sql_type =
                 SqlType { name: "nvarchar".into(), size: own.size.filter(|size| *size <= 4000), ..own }.to_string();
         }

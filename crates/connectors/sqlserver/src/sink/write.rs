@@ -1,6 +1,6 @@
 //! Applies a staged batch to its table as three sets: deletes, updates and inserts.
 
-use arrow::array::AsArray;
+use arrow::array::{Array, AsArray};
 use rowtide_core::{Error, ErrorKind, Result, Rows};
 use rowtide_relational::portable::Layout;
 use rowtide_relational::{Net, Rejection};
@@ -11,7 +11,14 @@ use super::shape::{EXACT, has_code_page, sql_type};
 use super::stage::overlong;
 use crate::connect::{classify, quote, quote_table};
 
+/// A `sql_variant` holds 8,000 bytes, and no `max` type.
+const VARIANT_CHARS: usize = 4000;
+
 pub async fn apply(link: &mut Link, layout: &Layout, rows: &Rows, net: &Net) -> Result<()> {
+    if let Some(column) = overlong_variant(layout, rows, net) {
+        let cause = format!("a sql_variant takes {VARIANT_CHARS} characters, and nvarchar(max) takes more");
+        return Err(Rejection::Misfit(Some(column)).error(&format!("table {}", layout.table), &cause));
+    }
     let at_risk = converted_to_code_page(layout, rows);
     let outcome = async {
         let stage = link.stages.load(&mut link.client, layout, rows, net).await?;
@@ -29,6 +36,17 @@ pub async fn apply(link: &mut Link, layout: &Layout, rows: &Rows, net: &Net) -> 
         ));
     }
     Ok(())
+}
+
+/// The first `sql_variant` column with a value that its conversion would silently cut short.
+fn overlong_variant<'a>(layout: &'a Layout, rows: &Rows, net: &Net) -> Option<&'a str> {
+    let mut variants = layout.held.iter().zip(&rows.values).filter(|(held, _)| sql_type(held).name == "sql_variant");
+    variants.find_map(|(held, values)| {
+        let texts = values.as_string_opt::<i32>()?;
+        let is_overlong =
+            |row: &usize| texts.is_valid(*row) && texts.value(*row).encode_utf16().count() > VARIANT_CHARS;
+        net.upserts.iter().any(is_overlong).then_some(held.name.as_str())
+    })
 }
 
 /// The columns in which the server would silently replace a character that their code page lacks.
@@ -84,7 +102,7 @@ fn value(layout: &Layout, index: usize) -> String {
         }
         // Keeps the blanks between elements.
         "xml" => format!("CONVERT(xml, {staged}, 1)"),
-        "sql_variant" => format!("CONVERT(sql_variant, CONVERT(nvarchar(4000), {staged}))"),
+        "sql_variant" => format!("CONVERT(sql_variant, CONVERT(nvarchar({VARIANT_CHARS}), {staged}))"),
         "decimal" | "numeric" | "money" | "smallmoney" | "uniqueidentifier" | "hierarchyid" | "geometry"
         | "geography" => {
             format!("CONVERT({target}, {staged})")

@@ -8,6 +8,7 @@ use rowtide_relational::Record;
 use super::position::Lsn;
 use super::relation::{Attribute, Relation};
 use super::session::{Facts, Get, Session};
+use super::statement::Statement;
 
 const TABLES: &str = "SELECT t.object_id, s.name, t.name FROM sys.tables AS t \
     JOIN sys.schemas AS s ON s.schema_id = t.schema_id WHERE t.is_ms_shipped = 0 ORDER BY s.name, t.name";
@@ -77,7 +78,7 @@ pub struct Ddl {
     pub instance: i32,
     pub lsn: Lsn,
     pub retypes: bool,
-    command: String,
+    command: Statement,
 }
 
 impl Catalog {
@@ -133,21 +134,17 @@ impl Ddl {
     pub async fn read(session: &mut Session, after: Lsn) -> Result<Vec<Self>> {
         let read = |row: &tiberius::Row| {
             let (table, instance, lsn, retypes) = (row.value(0)?, row.value(1)?, row.value(2)?, row.value(3)?);
-            Ok(Self { table, instance, lsn, retypes, command: row.text(4)?.to_lowercase() })
+            Ok(Self { table, instance, lsn, retypes, command: Statement::new(row.value(4)?) })
         };
         session.rows(DDL, &[&after]).await?.iter().map(read).collect()
     }
 
     pub fn switches(&self) -> bool {
-        self.has_word("switch")
+        self.command.switches()
     }
 
     pub fn drops(&self, column: &str) -> bool {
-        self.has_word("drop") && self.command.contains(&column.to_lowercase())
-    }
-
-    fn has_word(&self, word: &str) -> bool {
-        self.command.split(|letter: char| !letter.is_alphanumeric() && letter != '_').any(|found| found == word)
+        self.command.drops(column)
     }
 }
 

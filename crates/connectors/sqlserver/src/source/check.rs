@@ -8,13 +8,19 @@ use super::catalog::{Catalog, Entry};
 use super::config::Settings;
 use super::describe::{describe, refusals};
 use super::position::Place;
-use super::progress::{MINUTE, Pulse};
+use super::progress::{MINUTE, Pulse, job_setting};
 use super::session::{Get, Session};
 use super::{clock, setup};
 use crate::connect::{quote, quote_table};
 
 const CDC_TABLES: &str = "SELECT TOP 1 1 FROM cdc.change_tables; SELECT TOP 1 1 FROM cdc.captured_columns; \
     SELECT TOP 1 1 FROM cdc.ddl_history; SELECT TOP 1 1 FROM cdc.lsn_time_mapping";
+
+pub const POLICIES_UNSEEN: &str =
+    "the user may not see security policies, so row-level security could hide rows from a scan unnoticed";
+
+/// In minutes.
+const DEFAULT_RETENTION: i64 = 4320;
 
 pub async fn check(settings: &Arc<Settings>) -> Result<Vec<Finding>> {
     let mut session = Session::connect(settings).await?;
@@ -42,7 +48,16 @@ pub async fn check(settings: &Arc<Settings>) -> Result<Vec<Finding>> {
     for entry in catalog.tables.iter().filter(|_| is_readable || !has_cdc) {
         findings.extend(check_table(&mut session, &catalog, entry).await?);
     }
-    findings.extend(check_large_values(&mut session, &catalog).await?);
+    if let Some(finding) = check_large_values(&mut session, &catalog).await? {
+        findings.insert(0, finding);
+    }
+    if !catalog.facts.sees_policies && !settings.exempt_from_row_security {
+        findings.push(cured(
+            Severity::Warning,
+            POLICIES_UNSEEN.into(),
+            setup::grant(&catalog.facts, "VIEW DEFINITION"),
+        ));
+    }
     findings.extend(check_job(&mut session, is_readable).await?);
     findings.extend(clock::offset_at(&mut session, now_micros()).await.err().map(Into::into));
     Ok(findings)
@@ -68,17 +83,18 @@ pub async fn check_position(session: &mut Session, position: &Position) -> Resul
     let Some(oldest) = unread.first() else { return Ok(Vec::new()) };
     let lag = (oldest.time(1)? - oldest.time(0)?).max(0) / MINUTE;
     let behind = format!("the oldest unread change is {} old", duration(lag));
-    Ok(vec![match retention(session).await? {
+    let (kept, keeps) = retention(session).await?;
+    Ok(vec![match () {
         _ if read.is_empty() && place.lsn != Default::default() => {
             Finding::new(Severity::Warning, "the server's cleanup has passed the stored position")
                 .cure("the next run reconciles the tables. Keep changes for longer than Rowtide is ever stopped")
         }
-        Some(kept) if 2 * lag > kept => {
+        _ if 2 * lag > kept => {
             let sql = format!(
                 "EXEC sys.sp_cdc_change_job @job_type = N'cleanup', @retention = {};",
                 (4 * lag).min(52_494_800)
             );
-            Finding::new(Severity::Warning, format!("{behind}, and the server keeps changes for {}", duration(kept)))
+            Finding::new(Severity::Warning, format!("{behind}, and {keeps}"))
                 .cure(format!("start `rowtide run`, or keep changes for longer: {sql}"))
                 .sql(sql)
         }
@@ -161,11 +177,6 @@ async fn check_table(session: &mut Session, catalog: &Catalog, entry: &Entry) ->
         let message = format!("{name}: CDC records no rows for a partition switch, so each one costs a reconcile");
         findings.push(Finding::new(Severity::Warning, message).cure("forbid them with @allow_partition_switch = 0"));
     }
-    let policies = "SELECT 1 FROM sys.security_predicates WHERE predicate_type = 0 AND target_object_id = @P1";
-    if !session.rows(policies, &[&entry.source.id]).await?.is_empty() {
-        let message = format!("{name}: row-level security may hide rows from a scan");
-        findings.push(Finding::new(Severity::Warning, message).cure("let the policy show every row to this user"));
-    }
     Ok(findings)
 }
 
@@ -175,9 +186,11 @@ async fn may_select(session: &mut Session, table: &Table) -> Result<bool> {
     Ok(columns.is_empty() || session.rows_if_allowed(&sql).await?.is_some())
 }
 
+/// The limit must be lifted before CDC is enabled. The script has faults first, so until then this is one.
 async fn check_large_values(session: &mut Session, catalog: &Catalog) -> Result<Option<Finding>> {
     let has_large = |entry: &&Entry| entry.source.columns.iter().any(|column| column.sql_type.is_large());
-    let Some(entry) = catalog.tables.iter().find(has_large).filter(|_| !catalog.facts.is_azure_database()) else {
+    let entry = catalog.tables.iter().filter(has_large).min_by_key(|entry| entry.instances.len());
+    let Some(entry) = entry.filter(|_| !catalog.facts.is_azure_database()) else {
         return Ok(None);
     };
     let sql = "SELECT CAST(value_in_use AS int) FROM sys.configurations WHERE name = N'max text repl size (B)'";
@@ -188,7 +201,8 @@ async fn check_large_values(session: &mut Session, catalog: &Catalog) -> Result<
             "max text repl size is {limit} bytes, so with CDC on, the application cannot write a larger value to {}",
             entry.source.name
         );
-        cured(Severity::Warning, message, "EXEC sys.sp_configure 'max text repl size', -1; RECONFIGURE;".into())
+        let severity = if entry.instances.is_empty() { Severity::Fault } else { Severity::Warning };
+        Finding::new(severity, message).cure(setup::ALLOW_LARGE_VALUES).sql(setup::allow_large_values())
     }))
 }
 
@@ -207,8 +221,12 @@ async fn check_job(session: &mut Session, is_readable: bool) -> Result<Vec<Findi
     }
     // Its name is translated, and its program is not.
     let sql = "SELECT status FROM sys.dm_server_services WHERE LOWER(filename) LIKE N'%sqlagent%'";
-    let agent = if facts.is_azure() || facts.is_replica { None } else { session.rows_if_allowed(sql).await? };
-    if agent.iter().flatten().any(|row| row.value::<i32>(0).is_ok_and(|status| status != 4)) {
+    let has_agent = !facts.is_azure() && !facts.is_replica;
+    let agent = if has_agent { session.rows_if_allowed(sql).await?.unwrap_or_default() } else { Vec::new() };
+    if has_agent && agent.is_empty() {
+        let message = "it is unknown whether SQL Server Agent is running: the user is not shown that service";
+        findings.push(Finding::new(Severity::Note, message).cure("see that it runs, or grant VIEW SERVER STATE"));
+    } else if agent.iter().any(|row| row.value::<i32>(0).is_ok_and(|status| status != 4)) {
         findings.push(
             Finding::new(Severity::Fault, "SQL Server Agent is not running, so nothing is captured")
                 .cure("start it, and let it start with the server. On Linux: mssql-conf set sqlagent.enabled true"),
@@ -216,22 +234,23 @@ async fn check_job(session: &mut Session, is_readable: bool) -> Result<Vec<Findi
     }
     if is_readable {
         let pulse = Pulse::read(session, sees_scans).await?;
-        findings.extend(pulse.stall(&facts).map(Into::into));
-        let kept =
-            retention(session).await?.map_or("its cleanup job's retention, three days by default".into(), duration);
-        let message = format!("the server keeps changes for {kept}. After a longer stop, the tables are reconciled");
+        findings.extend(pulse.stall(&facts, Pulse::interval(session).await?).map(Into::into));
+        let message = format!("{}. After a longer stop, the tables are reconciled", retention(session).await?.1);
         findings.push(Finding::new(Severity::Note, message));
     }
     Ok(findings)
 }
 
-/// In minutes, if the user may read it.
-async fn retention(session: &mut Session) -> Result<Option<i64>> {
-    let sql = match session.facts.is_azure_database() {
-        true => "SELECT retention FROM cdc.cdc_jobs WHERE job_type = N'cleanup'",
-        false => "SELECT retention FROM msdb.dbo.cdc_jobs WHERE job_type = N'cleanup' AND database_id = DB_ID()",
-    };
-    session.rows_if_allowed(sql).await?.iter().flatten().next().map(|row| row.value(0)).transpose()
+/// In minutes, and in words.
+async fn retention(session: &mut Session) -> Result<(i64, String)> {
+    Ok(match job_setting(session, "cleanup", "retention").await? {
+        Some(kept) => (kept, format!("the server keeps changes for {}", duration(kept))),
+        None => {
+            let kept = duration(DEFAULT_RETENTION);
+            let words = format!("the server is assumed to keep changes for {kept}, as the user may not read cdc_jobs");
+            (DEFAULT_RETENTION, words)
+        }
+    })
 }
 
 fn cured(severity: Severity, message: String, sql: String) -> Finding {

@@ -21,6 +21,9 @@ pub struct SourceConfig {
     pub replace_invalid_text: bool,
     /// Reconciles a table whose storage was replaced, by a partition switch or by a rebuild. On by default.
     pub reconcile_after_rebuild: Option<bool>,
+    /// Every security policy shows all rows to this login. Without this, a table with a filter predicate is refused.
+    #[serde(default)]
+    pub exempt_from_row_security: bool,
 }
 
 pub struct Settings {
@@ -30,6 +33,7 @@ pub struct Settings {
     pub tables: Option<Globs>,
     pub time_zone: Option<String>,
     pub reconcile_after_rebuild: bool,
+    pub exempt_from_row_security: bool,
     /// How far the stream has read. A scan may be routed to a replica that has not come as far.
     pub reported: Mutex<Lsn>,
 }
@@ -45,6 +49,7 @@ impl Settings {
             tables: config.tables,
             time_zone: config.time_zone,
             reconcile_after_rebuild: config.reconcile_after_rebuild.unwrap_or(true),
+            exempt_from_row_security: config.exempt_from_row_security,
             reported: Mutex::default(),
         })
     }

@@ -60,7 +60,8 @@ pub fn refusal(catalog: &Catalog, entry: &Entry, instance: Option<&Instance>, ta
 
 /// Every reason why a described table cannot be captured.
 pub fn refusals(catalog: &Catalog, entry: &Entry, instance: Option<&Instance>, table: &Table) -> Vec<Refusal> {
-    let (facts, mut refusals) = (&catalog.facts, Vec::new());
+    let facts = &catalog.facts;
+    let mut refusals = Vec::from_iter(entry.source.hides_rows.then(|| Refusal { error: hidden_rows(), sql: None }));
     let mut refuse = |message: &str, cure: Option<&str>, sql: Option<String>| {
         let cure = cure.map(String::from).into_iter().chain(sql.clone()).collect::<Vec<_>>().join(" ");
         refusals.push(Refusal { error: Error::attention(message).cure(cure), sql });
@@ -99,6 +100,11 @@ pub fn refusals(catalog: &Catalog, entry: &Entry, instance: Option<&Instance>, t
         refuse(message, give_key, Some(setup::allow_exact_snapshots(facts)));
     }
     refusals
+}
+
+pub fn hidden_rows() -> Error {
+    Error::attention("row-level security filters it, so a scan may miss rows")
+        .cure("let the policy show every row to this login, and then set `exempt_from_row_security = true`")
 }
 
 /// The types whose old values CDC never records.

@@ -15,6 +15,7 @@ mod relation;
 mod scan;
 mod session;
 mod setup;
+mod statement;
 mod stream;
 mod tables;
 mod window;

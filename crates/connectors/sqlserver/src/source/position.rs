@@ -6,7 +6,7 @@ use rowtide_core::{Error, Position, Result, Snapshot};
 use serde::{Deserialize, Serialize};
 use tiberius::{ColumnData, FromSql, ToSql};
 
-use super::session::{Get, Session};
+use super::session::{Facts, Get, Session};
 
 /// A log sequence number: four bytes of log file, four of block and two of slot. Zero is before all.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -81,12 +81,14 @@ impl Snapshot for SeenUpTo {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Place {
     version: u32,
+    /// The database's name and its Service Broker GUID. A copy may keep the second.
+    database: (String, String),
     /// A restore or a forced failover starts a new recovery fork, in which the same LSNs are used again.
     fork: Option<String>,
     /// Every commit up to here has been reported.
     pub lsn: Lsn,
-    /// The last real transaction and its local time, which tell a server that was put back with its disk.
-    pub anchor: Option<(Lsn, i64)>,
+    /// The local time of the commit or filler at `lsn`, which tells a server that was put back with its disk.
+    pub anchor: i64,
 }
 
 const VERSION: u32 = 1;
@@ -98,32 +100,46 @@ impl Place {
             WHERE database_id = DB_ID()";
         let forks = session.rows_if_allowed(sql).await?.unwrap_or_default();
         let fork = forks.first().map(|row| row.text(0)).transpose()?.filter(|fork| !fork.is_empty());
-        let newest = session.newest_lsn().await?;
-        let Some(stored) = stored else { return Ok(Self { version: VERSION, fork, lsn: newest, anchor: None }) };
+        let database = (session.facts.database.clone(), session.facts.broker.clone());
+        let (newest, anchor) = last_commit(session, Lsn(u128::MAX)).await?.unwrap_or_default();
+        let Some(stored) = stored else { return Ok(Self { version: VERSION, database, fork, lsn: newest, anchor }) };
         let place = serde_json::from_str(&stored.0).ok().filter(|place: &Self| place.version == VERSION);
         let place = place.ok_or_else(|| another("the stored position is not one of this source's"))?;
+        if place.database != database {
+            return Err(another("this is another database than the one that was read, by its name or its GUID"));
+        }
         if place.fork.is_some() && fork.is_some() && place.fork != fork {
             return Err(another(
                 "the database is on another recovery fork: it was restored, failed over by force, or is another one",
             ));
         }
-        if let Some((lsn, time)) = place.anchor {
-            let sql = "SELECT TOP 1 start_lsn, tran_end_time FROM cdc.lsn_time_mapping WHERE start_lsn <= @P1 \
-                ORDER BY start_lsn DESC";
-            // With no such row, cleanup has passed the anchor. A replica may not have reached it yet.
-            let nearest = session.rows(sql, &[&lsn]).await?.pop();
-            let nearest = nearest.map(|row| Result::<_>::Ok((row.value(0)?, row.time(1)?))).transpose()?;
-            let is_late = session.facts.is_replica && newest < lsn;
-            if !is_late && nearest.is_some_and(|nearest| nearest != (lsn, time)) {
-                return Err(another("the database no longer has the last transaction that was read: it was put back"));
-            }
+        place.require_reached(&session.facts, newest)?;
+        // With no such row, cleanup has passed the place. A replica may not have reached it yet.
+        let nearest = last_commit(session, place.lsn).await?;
+        if newest >= place.lsn && nearest.is_some_and(|nearest| nearest != (place.lsn, place.anchor)) {
+            return Err(another("the database no longer has the last transaction that was read: it was put back"));
         }
         Ok(Self { fork: fork.or(place.fork), ..place })
+    }
+
+    /// Only a replica can be behind what was read. `newest` is zero until the capture job has recorded something.
+    pub fn require_reached(&self, facts: &Facts, newest: Lsn) -> Result<()> {
+        if !facts.is_replica && newest != Lsn::default() && newest < self.lsn {
+            return Err(another("the database's changes end before those that were read: it was put back"));
+        }
+        Ok(())
     }
 
     pub fn position(&self) -> Position {
         Position(serde_json::to_string(self).expect("it is plain data"))
     }
+}
+
+/// The last commit or filler up to a place, and its local time.
+async fn last_commit(session: &mut Session, up_to: Lsn) -> Result<Option<(Lsn, i64)>> {
+    let sql = "SELECT TOP 1 start_lsn, tran_end_time FROM cdc.lsn_time_mapping WHERE start_lsn <= @P1 \
+        ORDER BY start_lsn DESC";
+    session.rows(sql, &[&up_to]).await?.pop().map(|row| Ok((row.value(0)?, row.time(1)?))).transpose()
 }
 
 fn another(cause: &str) -> Error {

@@ -11,9 +11,10 @@ use super::position::Lsn;
 use super::session::{Facts, Get, Session};
 
 pub const MINUTE: i64 = 60_000_000;
-/// The job scans every five seconds by default, and every twenty on Azure.
+/// How long the job may be silent beyond its polling interval.
 const STOPPED_AFTER: i64 = 2 * MINUTE;
-const STOPPED_AFTER_WITHOUT_VIEW: i64 = 12 * MINUTE;
+/// The same if its scans or its interval cannot be seen, or if a scan is under way, which may be a large one.
+const STOPPED_AFTER_IN_DOUBT: i64 = 12 * MINUTE;
 
 const SCANS: &str = "SELECT TOP 2 session_id, empty_scan_count, start_time, end_time, error_count \
     FROM sys.dm_cdc_log_scan_sessions WHERE session_id > 0 ORDER BY session_id DESC;";
@@ -45,12 +46,21 @@ struct Scans {
     began: i64,
     ended: i64,
     has_failed: bool,
-    is_scanning: bool,
+    /// When the one that has not ended began.
+    scanning_since: Option<i64>,
 }
 
 impl Pulse {
     pub async fn sees_scans(session: &mut Session) -> Result<bool> {
         Ok(!session.facts.is_replica && session.rows_if_allowed(SCANS).await?.is_some())
+    }
+
+    /// The job's pause between scans, if the user may read it. Azure SQL Database has no such setting.
+    pub async fn interval(session: &mut Session) -> Result<Option<i64>> {
+        if session.facts.is_azure_database() {
+            return Ok(Some(MINUTE / 3));
+        }
+        Ok(job_setting(session, "capture", "pollinginterval").await?.map(|seconds| seconds * (MINUTE / 60)))
     }
 
     /// The scans are read first, so that all that they captured is within `newest`.
@@ -62,10 +72,10 @@ impl Pulse {
         let (mut pulse, mut last) = (Self::default(), Scans::default());
         for row in scans.iter().rev() {
             last = match row.time(3)? {
-                0 => Scans { is_scanning: true, ..last },
+                0 => Scans { scanning_since: Some(row.time(2)?), ..last },
                 ended => {
                     let (id, empty, began) = (row.value(0)?, row.value(1)?, row.time(2)?);
-                    Scans { id, empty, began, ended, has_failed: row.value::<i32>(4)? > 0, is_scanning: false }
+                    Scans { id, empty, began, ended, has_failed: row.value::<i32>(4)? > 0, scanning_since: None }
                 }
             };
         }
@@ -80,16 +90,22 @@ impl Pulse {
     }
 
     /// Why no changes arrive, unless there simply are none.
-    pub fn stall(&self, facts: &Facts) -> Option<Error> {
+    pub fn stall(&self, facts: &Facts, interval: Option<i64>) -> Option<Error> {
         let scans = self.scans.unwrap_or_default();
-        let (scanned_at, is_scanning) = if scans.has_failed { (0, false) } else { (scans.ended, scans.is_scanning) };
+        let scanned_at = if scans.has_failed { 0 } else { scans.scanning_since.unwrap_or(scans.ended) };
         let quiet = self.now - self.newest_at.max(self.enabled_at).max(scanned_at);
-        let limit = if self.scans.is_some() { STOPPED_AFTER } else { STOPPED_AFTER_WITHOUT_VIEW };
-        if quiet < limit || is_scanning || self.enabled_at == 0 {
+        let is_plain =
+            scans.has_failed || (self.scans.is_some() && interval.is_some() && scans.scanning_since.is_none());
+        let limit = if is_plain { STOPPED_AFTER } else { STOPPED_AFTER_IN_DOUBT };
+        if quiet < limit + interval.unwrap_or(0) || self.enabled_at == 0 {
             return None;
         }
         let (state, cure) = match () {
             _ if scans.has_failed => ("is failing", "sys.dm_cdc_errors has the cause"),
+            _ if scans.scanning_since.is_some() => (
+                "is stuck in one scan",
+                "end what blocks it, which sys.dm_exec_requests shows. If it copies a very large transaction, wait",
+            ),
             _ if facts.is_replica => {
                 ("has stopped", "check that the primary captures and that this replica follows it")
             }
@@ -101,7 +117,8 @@ impl Pulse {
             ),
         };
         let message = format!("the server's capture job {state}, so no changes arrive and the server's log grows");
-        Some(Error::failed(message).cure(cure))
+        let slow = ". If its pollinginterval is over ten minutes, let the user read msdb.dbo.cdc_jobs";
+        Some(Error::failed(message).cure(format!("{cure}{}", if interval.is_none() { slow } else { "" })))
     }
 
     /// Whether all that was committed before an earlier pulse is within `newest`.
@@ -117,6 +134,16 @@ impl Pulse {
         });
         has_later_commit || has_later_scan || self.enabled_at == 0
     }
+}
+
+/// A `bigint` column of the capture job or the cleanup job, if the user may read it.
+pub async fn job_setting(session: &mut Session, job: &str, column: &str) -> Result<Option<i64>> {
+    let jobs = match session.facts.is_azure_database() {
+        true => "cdc.cdc_jobs WHERE",
+        false => "msdb.dbo.cdc_jobs WHERE database_id = DB_ID() AND",
+    };
+    let sql = format!("SELECT {column} FROM {jobs} job_type = N'{job}'");
+    session.rows_if_allowed(&sql).await?.iter().flatten().next().map(|row| row.value(0)).transpose()
 }
 
 /// Finds the place in the log that stands for a moment.

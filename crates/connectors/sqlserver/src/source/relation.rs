@@ -21,7 +21,9 @@ const SHAPES: &str = "SELECT t.object_id, s.name, t.name, t.modify_date FROM sys
         JOIN sys.index_columns AS k ON k.object_id = i.object_id AND k.index_id = i.index_id \
         WHERE i.object_id IN ({ids}) AND i.is_unique = 1 AND i.has_filter = 0 AND i.is_disabled = 0 \
         AND k.key_ordinal > 0 ORDER BY i.object_id, i.is_primary_key DESC, i.index_id, k.key_ordinal; \
-    SELECT object_id, partition_id, [rows] FROM sys.partitions WHERE object_id IN ({ids}) AND index_id <= 1";
+    SELECT object_id, partition_id, [rows] FROM sys.partitions WHERE object_id IN ({ids}) AND index_id <= 1; \
+    SELECT f.target_object_id FROM sys.security_predicates AS f JOIN sys.security_policies AS p ON p.object_id = f.object_id \
+        WHERE f.target_object_id IN ({ids}) AND f.predicate_type = 0 AND p.is_enabled = 1";
 
 pub struct Relation {
     pub id: i32,
@@ -35,6 +37,8 @@ pub struct Relation {
     /// A sum of its partitions' ids, which a switch or a rebuild changes.
     pub storage: u64,
     pub rows: u64,
+    /// An enabled filter predicate applies to it, and the config does not call the login exempt.
+    pub hides_rows: bool,
 }
 
 pub struct Attribute {
@@ -56,12 +60,14 @@ impl Relation {
         let mut found = HashMap::new();
         for ids in ids.chunks(IDS_AT_ONCE) {
             let ids: Vec<String> = ids.iter().map(i32::to_string).collect();
-            let [tables, columns, keys, partitions] =
+            let [tables, columns, keys, partitions, filters] =
                 session.results(&SHAPES.replace("{ids}", &ids.join(",")), &[]).await?;
             for row in tables {
                 let (id, name, modified) = (row.value(0)?, TableName::new(row.text(1)?, row.text(2)?), row.time(3)?);
                 let (columns, keys) = (Vec::new(), Vec::new());
-                found.insert(id, Self { id, name, modified, columns, keys, partitions: 0, storage: 0, rows: 0 });
+                let table =
+                    Self { id, name, modified, columns, keys, partitions: 0, storage: 0, rows: 0, hides_rows: false };
+                found.insert(id, table);
             }
             for row in columns {
                 let Some(table) = found.get_mut(&row.value(0)?) else { continue };
@@ -84,6 +90,10 @@ impl Relation {
                     (2.., Some(key)) => key.push(part),
                     _ => table.keys.push(vec![part]),
                 }
+            }
+            for row in filters {
+                let Some(table) = found.get_mut(&row.value(0)?) else { continue };
+                table.hides_rows = !session.settings.exempt_from_row_security;
             }
             for row in partitions {
                 let Some(table) = found.get_mut(&row.value(0)?) else { continue };

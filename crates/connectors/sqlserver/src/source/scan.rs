@@ -60,6 +60,10 @@ impl TableScan {
             return Err(Error::transient("the replica is behind the changes that were already read"));
         }
         let relation = Relation::read(&mut session, &[id]).await?.remove(&id);
+        // The stream learns of a new policy only when it next reads the catalog.
+        if relation.as_ref().is_some_and(|own| own.hides_rows) {
+            return Err(super::describe::hidden_rows().within(&table.name));
+        }
         let has_large = relation.iter().flat_map(|own| &own.columns).any(|column| column.sql_type.is_large());
         let source = relation.and_then(|relation| Source::new(&relation, table));
         Ok(Self { session, table: table.clone(), source, page_rows: first_rows(has_large) })

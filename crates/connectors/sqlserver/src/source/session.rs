@@ -15,7 +15,8 @@ const NOT_ALLOWED: [u32; 9] = [208, 229, 230, 262, 297, 300, 371, 916, 40515];
 const FACTS: &str = "SELECT name, USER_NAME(), SUSER_SNAME(), is_cdc_enabled, snapshot_isolation_state, collation_name, \
     CAST(SERVERPROPERTY('EngineEdition') AS int), CAST(SERVERPROPERTY('ProductVersion') AS nvarchar(128)), \
     CAST(DATABASEPROPERTYEX(DB_NAME(), 'Updateability') AS nvarchar(128)), \
-    HAS_PERMS_BY_NAME(QUOTENAME(DB_NAME()), 'DATABASE', 'UNMASK') \
+    HAS_PERMS_BY_NAME(QUOTENAME(DB_NAME()), 'DATABASE', 'UNMASK'), \
+    HAS_PERMS_BY_NAME(QUOTENAME(DB_NAME()), 'DATABASE', 'VIEW DEFINITION'), CAST(service_broker_guid AS nvarchar(36)) \
     FROM sys.databases WHERE name = DB_NAME()";
 
 pub struct Session {
@@ -37,6 +38,10 @@ pub struct Facts {
     pub version: u32,
     pub is_replica: bool,
     pub may_unmask: bool,
+    /// Without `VIEW DEFINITION`, the catalog silently leaves out security policies.
+    pub sees_policies: bool,
+    /// Made with the database, the same on its replicas, and shown to every user in every edition.
+    pub broker: String,
 }
 
 impl Facts {
@@ -76,6 +81,8 @@ impl Session {
                 version: row.text(7)?.split('.').next().and_then(|major| major.parse().ok()).unwrap_or(0),
                 is_replica: row.text(8)? == "READ_ONLY",
                 may_unmask: row.value::<i32>(9)? == 1,
+                sees_policies: row.value::<i32>(10)? == 1,
+                broker: row.text(11)?,
             };
         }
         Ok(())

@@ -16,6 +16,16 @@ pub fn enable_database(facts: &Facts) -> String {
     )
 }
 
+pub const ALLOW_LARGE_VALUES: &str = "EXEC sys.sp_configure 'max text repl size', -1; RECONFIGURE;";
+
+pub fn allow_large_values() -> String {
+    format!(
+        "-- On Amazon RDS, in its place: set `max text repl size (b)` to 2147483647 in the instance's parameter group.\n\
+         -- On Google Cloud SQL, in its place: set the database flag `max text repl size (b)` to 2147483647.\n\
+         {ALLOW_LARGE_VALUES}"
+    )
+}
+
 /// Makes a table's first capture instance, or its second.
 pub fn enable_table(catalog: &Catalog, entry: &Entry) -> String {
     let (schema, table) = (&entry.source.name.namespace, &entry.source.name.name);

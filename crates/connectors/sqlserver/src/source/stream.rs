@@ -29,7 +29,7 @@ use super::window::{Commit, Window};
 use super::{check, setup};
 
 const COMMITS_IN_A_WINDOW: i64 = 20_000;
-const COMMITS: &str = "SELECT TOP (@P1) start_lsn, tran_end_time, tran_id \
+const COMMITS: &str = "SELECT TOP (@P1) start_lsn, tran_end_time \
     FROM cdc.lsn_time_mapping WHERE start_lsn > @P2 AND start_lsn <= @P3 ORDER BY start_lsn";
 
 /// The pause doubles with each poll that finds nothing.
@@ -47,6 +47,7 @@ pub struct Stream {
     tables: Tables,
     clock: Clock,
     sees_scans: bool,
+    polling_interval: Option<i64>,
     /// The statements after the position.
     ddl: Vec<Ddl>,
     window: Option<Window>,
@@ -69,7 +70,12 @@ impl Stream {
         let place = Place::resume(&mut session, resume.position.as_ref()).await?;
         *settings.reported.lock() = place.lsn;
         let sees_scans = Pulse::sees_scans(&mut session).await?;
+        if !session.facts.sees_policies && !settings.exempt_from_row_security {
+            let (source, cure) = (&settings.source, setup::grant(&session.facts, "VIEW DEFINITION"));
+            tracing::warn!("{source}: {}\n  cure: {cure}", check::POLICIES_UNSEEN);
+        }
         Ok(Self {
+            polling_interval: Pulse::interval(&mut session).await?,
             catalog: Catalog::read(&mut session).await?,
             tables: Tables::new(resume.tables),
             clock: Clock::default(),
@@ -94,6 +100,7 @@ impl Stream {
             self.accept(fence);
         }
         let pulse = Pulse::read(&mut self.session, self.sees_scans).await?;
+        self.place.require_reached(&self.session.facts, pulse.newest)?;
         self.waiting.iter_mut().for_each(|(_, wait)| wait.observe(&pulse));
         self.tables.observe(&pulse);
         let mut commits = self.commits(&pulse).await?;
@@ -109,7 +116,7 @@ impl Stream {
         if !events.is_empty() {
             events.push(Event::Commit(self.place.position()));
         }
-        pulse.stall(&self.session.facts).filter(|_| events.is_empty()).map_or(Ok(()), Err)
+        pulse.stall(&self.session.facts, self.polling_interval).filter(|_| events.is_empty()).map_or(Ok(()), Err)
     }
 
     fn accept(&mut self, fence: Fence) {
@@ -125,10 +132,9 @@ impl Stream {
         let mut commits = Vec::new();
         if pulse.newest > self.place.lsn {
             for row in self.session.rows(COMMITS, &[&COMMITS_IN_A_WINDOW, &self.place.lsn, &pulse.newest]).await? {
-                let (lsn, local_time, is_filler) =
-                    (row.value(0)?, row.time(1)?, row.value::<&[u8]>(2)?.iter().all(|byte| *byte == 0));
+                let (lsn, local_time) = (row.value(0)?, row.time(1)?);
                 let utc_time = self.clock.in_utc(&mut self.session, pulse, local_time).await?;
-                commits.push(Commit { lsn, local_time, utc_time, is_filler });
+                commits.push(Commit { lsn, local_time, utc_time });
             }
         }
         Ok(commits)
@@ -179,8 +185,7 @@ impl Stream {
             }
         }
         events.extend(self.tables.rewritten(&self.ddl, window.end()));
-        let last = window.commits.iter().rfind(|commit| !commit.is_filler);
-        self.place.anchor = last.map(|commit| (commit.lsn, commit.local_time)).or(self.place.anchor);
+        self.place.anchor = window.commits.last().map_or(self.place.anchor, |commit| commit.local_time);
         self.place.lsn = window.end();
         *self.session.settings.reported.lock() = self.place.lsn;
         events.push(Event::Commit(self.place.position()));

@@ -25,8 +25,6 @@ pub struct Commit {
     pub lsn: Lsn,
     pub local_time: i64,
     pub utc_time: i64,
-    /// A filler only marks the capture job's progress.
-    pub is_filler: bool,
 }
 
 pub struct Window {

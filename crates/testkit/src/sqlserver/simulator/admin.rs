@@ -23,7 +23,7 @@ const PROCEDURES: [(&str, &str); 11] = [
     ("sp_cdc_cleanup_change_table", "capture_instance low_water_mark | threshold"),
     ("sp_cdc_start_job", "|"),
     ("sp_cdc_stop_job", "|"),
-    ("sp_cdc_change_job", "job_type retention |"),
+    ("sp_cdc_change_job", "job_type | retention pollinginterval"),
     ("sp_cdc_scan", "|"),
     ("sp_rename", "objname newname | objtype"),
     ("sp_configure", "configname configvalue |"),
@@ -76,6 +76,9 @@ impl Work<'_> {
                 self.database.clean_up(&text("capture_instance"), &arguments["low_water_mark"])?
             }
             "sp_cdc_start_job" | "sp_cdc_stop_job" => self.database.cdc()?.is_stopped = procedure == "sp_cdc_stop_job",
+            "sp_cdc_change_job" if text("job_type") == "capture" => {
+                self.database.cdc()?.polling_interval = number("pollinginterval").map(|seconds| seconds as i64)
+            }
             "sp_cdc_change_job" => self.database.cdc()?.retention = number("retention").unwrap_or(0) as i64,
             "sp_cdc_scan" => self.database.capture(now),
             "sp_rename" => self.rename(name_in(&text("objname"))?, text("newname"), text("objtype") == "COLUMN")?,
@@ -108,6 +111,25 @@ impl Work<'_> {
                 self.database.allows_snapshots = value == "ON";
             }
             ["ALTER DATABASE", "CURRENT", "SET", "READ_COMMITTED_SNAPSHOT", "ON"] | ["RECONFIGURE"] => {}
+            [
+                "CREATE SECURITY POLICY",
+                name,
+                "ADD",
+                kind @ ("FILTER" | "BLOCK"),
+                "PREDICATE",
+                ..,
+                "ON",
+                schema,
+                ".",
+                table,
+            ] => {
+                let table = self.take(&vec![schema.into(), table.into()])?.id;
+                self.database.policies.insert(name.into(), (table, kind == "FILTER", true));
+            }
+            ["ALTER SECURITY POLICY", name, "WITH", "(", "STATE", "=", state @ ("ON" | "OFF"), ")"] => {
+                let policy = self.database.policies.get_mut(name);
+                policy.ok_or_else(|| fault(33268, "Cannot find the security policy."))?.2 = state == "ON";
+            }
             ["CREATE LOGIN", name, "WITH", "PASSWORD", "=", password] => {
                 self.server.logins.insert(name.into(), Login { password: password.into(), sees_state: false });
             }

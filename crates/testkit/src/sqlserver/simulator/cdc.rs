@@ -24,6 +24,10 @@ pub struct Cdc {
     pub is_stopped: bool,
     /// In minutes.
     pub retention: i64,
+    /// In seconds, if it was changed.
+    pub polling_interval: Option<i64>,
+    /// When the scan began that something blocks.
+    pub blocked_since: Option<i64>,
     mapping: i32,
     last_mapped_at: i64,
 }
@@ -66,6 +70,14 @@ pub enum Entry {
     Change { table: i32, columns: Arc<Vec<Column>>, sequence: u128, old: Option<Row>, new: Option<Row> },
     Ddl { table: i32, command: String, retyped: Option<(i32, Type)> },
     Enable { instance: i32 },
+}
+
+impl Cdc {
+    pub fn is_due(&self, now: i64) -> bool {
+        let pause = self.polling_interval.zip(self.scans.back());
+        let rests = pause.is_some_and(|(seconds, last)| now - last.ended < seconds * MINUTE / 60);
+        !self.is_stopped && !self.instances.is_empty() && self.blocked_since.is_none() && !rests
+    }
 }
 
 impl Database {

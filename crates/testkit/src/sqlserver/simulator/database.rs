@@ -28,6 +28,9 @@ pub struct Database {
     /// How many partitions each partition function and scheme makes.
     pub partitionings: HashMap<String, usize>,
     pub fork: [u8; 16],
+    pub broker: [u8; 16],
+    /// Each security policy's table, whether it filters, and whether it is on. Only the catalog heeds them.
+    pub policies: BTreeMap<String, (i32, bool, bool)>,
     /// The last identity value of each table.
     pub identities: HashMap<i32, i64>,
     last_number: i64,
@@ -55,6 +58,7 @@ impl Database {
             name: name.into(),
             schemas,
             fork,
+            broker: fastrand::u128(..).to_le_bytes(),
             last_number: 1000,
             last_lsn: 0x25_0000_0d08_ff00,
             ..Self::default()

@@ -156,8 +156,7 @@ impl Simulator {
         simulator.shared.state.lock().server.port = port;
         simulator.repeat(SCAN_EVERY, |shared| {
             let State { server, databases, .. } = &mut *shared.state.lock();
-            let is_running =
-                |own: &&mut Database| own.cdc.as_ref().is_some_and(|cdc| !cdc.is_stopped && !cdc.instances.is_empty());
+            let is_running = |own: &&mut Database| own.cdc.as_ref().is_some_and(|cdc| cdc.is_due(server.local()));
             databases
                 .values_mut()
                 .filter(is_running)
@@ -216,6 +215,13 @@ impl Simulator {
 
     pub fn set_agent_running(&self, is_running: bool) {
         self.shared.state.lock().server.is_agent_running = is_running;
+    }
+
+    /// Makes the capture job begin a scan that does not end, or lets it go on.
+    pub fn set_capture_blocked(&self, database: &str, is_blocked: bool) {
+        let State { server, databases, .. } = &mut *self.shared.state.lock();
+        let cdc = databases.get_mut(database).and_then(|own| own.cdc.as_mut()).expect("it has CDC");
+        cdc.blocked_since = is_blocked.then(|| server.local());
     }
 
     pub fn advance_clock(&self, minutes: i64) {

@@ -41,7 +41,9 @@ pub enum Alteration {
     Rebuild,
 }
 
-const WORDS: [&str; 8] = [
+const WORDS: [&str; 10] = [
+    "CREATE SECURITY POLICY",
+    "ALTER SECURITY POLICY",
     "CREATE DATABASE",
     "ALTER DATABASE",
     "CREATE LOGIN",

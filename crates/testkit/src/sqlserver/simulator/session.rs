@@ -223,7 +223,7 @@ impl Context<'_> {
         let login = &self.session.login;
         let is_granted = self.database.users.get(login).is_some_and(|rights| rights.contains(right));
         let sees_server = self.server.logins.get(login).is_some_and(|login| login.sees_state);
-        self.session.is_owner() || is_granted || (sees_server && right.starts_with("VIEW "))
+        self.session.is_owner() || is_granted || (sees_server && right.ends_with(" STATE"))
     }
 
     pub fn may_in(&self, right: &str, schema: &str, table: Option<i32>) -> bool {
@@ -234,7 +234,7 @@ impl Context<'_> {
 
     /// The catalog shows only what a user has some right on.
     pub fn sees(&self, table: &Table) -> bool {
-        self.may_in("SELECT", &table.schema, Some(table.id))
+        self.may("VIEW DEFINITION") || self.may_in("SELECT", &table.schema, Some(table.id))
     }
 
     pub fn require(&self, right: &str, table: &Table) -> Result<()> {

@@ -18,6 +18,7 @@ impl Context<'_> {
             || tables().flat_map(|table| table.indexes.iter().zip(1..).map(|(index, id)| (table.id, id, index)));
         let time = |ticks: i64| Value::Time(ticks, 0);
         let is_azure = server.options.edition == Edition::AzureDatabase;
+        let policies = || database.policies.values().zip(1..).filter(|_| self.may("VIEW DEFINITION"));
         let needs = |right: &str| {
             self.may(right)
                 .then_some(())
@@ -26,14 +27,15 @@ impl Context<'_> {
         let (columns, rows): (&str, Vec<Vec<Value>>) = match name {
             "sys.databases" => (
                 "name sysname, database_id int, is_cdc_enabled bit, snapshot_isolation_state tinyint, \
-                 collation_name sysname, is_read_only bit",
+                 collation_name sysname, is_read_only bit, service_broker_guid uniqueidentifier",
                 vec![row![
                     &database.name,
                     database.id,
                     database.cdc.is_some(),
                     database.allows_snapshots,
                     DEFAULT_COLLATION,
-                    false
+                    false,
+                    Value::Bytes(database.broker.into())
                 ]],
             ),
             "sys.database_recovery_status" if !is_azure => (
@@ -89,7 +91,13 @@ impl Context<'_> {
                     })
                     .collect(),
             ),
-            "sys.security_predicates" => ("target_object_id int, predicate_type int", Vec::new()),
+            "sys.security_predicates" => (
+                "object_id int, target_object_id int, predicate_type int",
+                policies().map(|(policy, id)| row![id, policy.0, i32::from(!policy.1)]).collect(),
+            ),
+            "sys.security_policies" => {
+                ("object_id int, is_enabled bit", policies().map(|(policy, id)| row![id, policy.2]).collect())
+            }
             "sys.configurations" => {
                 let limit = server.largest_replicated_value.map_or(-1, |limit| limit as i64);
                 let limit = Value::Variant((Kind::Int.into(), limit.into()).into());
@@ -120,6 +128,9 @@ impl Context<'_> {
             "sys.dm_cdc_log_scan_sessions" => {
                 needs("VIEW DATABASE STATE")?;
                 let scans = database.cdc.iter().flat_map(|cdc| &cdc.scans).filter(|_| !self.session.is_on_replica);
+                let blocked = database.cdc.as_ref().and_then(|cdc| {
+                    Some(row![cdc.scans.back()?.id + 1, time(cdc.blocked_since?), Value::Null, 0, 0, 0])
+                });
                 (
                     "session_id int, start_time datetime, end_time datetime, error_count int, tran_count bigint, empty_scan_count int",
                     scans
@@ -133,6 +144,7 @@ impl Context<'_> {
                                 scan.empty
                             ]
                         })
+                        .chain(blocked)
                         .collect(),
                 )
             }
@@ -178,8 +190,11 @@ impl Context<'_> {
                     .collect(),
             ),
             ("msdb.dbo.cdc_jobs", false) | ("cdc.cdc_jobs", true) => (
-                "database_id int, job_type nvarchar(20), retention bigint",
-                vec![row![self.database.id, "capture", 0], row![self.database.id, "cleanup", cdc.retention]],
+                "database_id int, job_type nvarchar(20), retention bigint, pollinginterval bigint",
+                vec![
+                    row![self.database.id, "capture", 0, cdc.polling_interval.unwrap_or(5)],
+                    row![self.database.id, "cleanup", cdc.retention, 0],
+                ],
             ),
             _ => return Ok(None),
         };
