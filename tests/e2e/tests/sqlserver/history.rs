@@ -109,7 +109,10 @@ fn another_database_is_not_taken_for_cleanup_where_no_fork_is_shown() {
     other.lose_log();
     rig.configure(&other.url(), "");
     rig.product.call(&["run", "--until-caught-up"], 3).says(&["another database", "--accept"]);
-    rig.assert_equal("items", "id, name");
+    rig.product
+        .call(&["query", "--format", "jsonl", "SELECT name FROM db.dbo.items"], 3)
+        .says(&[r#""two""#])
+        .never_says(r#""other""#);
     rig.product.call(&["backfill", "db.dbo.items", "--accept"], 0);
     rig.product.catch_up();
     assert_eq!(rig.view("SELECT min(id), count(*) FROM db.dbo.items"), ["10|10"]);

@@ -64,7 +64,9 @@ fn hazard_19_values_are_exact_and_the_same_from_scan_and_log() {
         rig.sql(&format!("INSERT INTO items (id, {names}) VALUES ({id}, {values})"));
         rig.catch_up();
     }
-    let rows = rig.view(&format!("SELECT {} FROM db.dbo.items", list(&|n| format!("CAST(c{n} AS text) AS c{n}"))));
+    // A cast in a query would drop the padding.
+    let text = |n: usize| if cases[n].0 == "char(4)" { format!("c{n}") } else { format!("CAST(c{n} AS text) AS c{n}") };
+    let rows = rig.view(&format!("SELECT {} FROM db.dbo.items", list(&text)));
     assert_eq!(rows, vec![cases.map(|case| case.2).join("|"); 2]);
     let versions = rig.view("SELECT encode(version, 'hex') FROM db.dbo.items ORDER BY id");
     assert_eq!(versions, rig.sql("SELECT version FROM items ORDER BY id"));
