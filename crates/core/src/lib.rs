@@ -22,7 +22,9 @@ pub use connector::{
 pub use error::{At, Error, ErrorKind, Result};
 pub use names::{Globs, Secret, TableName};
 pub use rows::{Before, Offset, Operation, Rows, meta};
-pub use schema::{Changelog, Column, ColumnId, StreamId, StreamSchema, Table, TableId, TypeDefinition, ValueType};
+pub use schema::{
+    Changelog, Column, ColumnId, StreamId, StreamSchema, Table, TableId, TypeDefinition, Unexplained, ValueType,
+};
 pub use size::ByteSize;
 
 /// This machine's clock, in microseconds since 1970.

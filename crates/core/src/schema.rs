@@ -127,6 +127,18 @@ pub struct Table {
     pub omits_large_values: bool,
     /// The connector's own notes, stored for it and handed back when it resumes.
     pub detail: String,
+    /// Holds for one announcement, and is not stored.
+    #[serde(skip)]
+    pub unexplained: Unexplained,
+}
+
+/// What became of a table with no record of how. Any of it may be a rename, which a rule would fail to follow.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Unexplained {
+    pub appeared: Vec<ColumnId>,
+    pub vanished: Vec<ColumnId>,
+    /// The table itself vanished as another appeared.
+    pub is_gone: bool,
 }
 
 impl Table {

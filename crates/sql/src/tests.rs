@@ -58,8 +58,17 @@ impl Shop {
             types: vec![],
         };
         let (database, detail) = ("d".into(), String::new());
-        let table =
-            Table { id: TableId(1), database, name, columns, key, types: vec![], omits_large_values: false, detail };
+        let table = Table {
+            id: TableId(1),
+            database,
+            name,
+            columns,
+            key,
+            types: vec![],
+            unexplained: Default::default(),
+            omits_large_values: false,
+            detail,
+        };
         self.writer.add_stream(Stream::new(schema, table, vec![], AppliedRule::default()));
         id
     }

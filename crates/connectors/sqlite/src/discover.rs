@@ -132,6 +132,7 @@ pub fn describe(database: &Database, listed: &Listed) -> Outcome<Shape> {
             key: key.iter().filter_map(|(name, _)| Some(columns.iter().find(|it| it.name == *name)?.id)).collect(),
             columns,
             types: Vec::new(),
+            unexplained: Default::default(),
             omits_large_values: false,
             detail: notes.to_text(),
         },

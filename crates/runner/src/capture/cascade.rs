@@ -21,11 +21,14 @@ use rowtide_store::IndexedRow;
 use super::Capture;
 use super::fill::indexed_value;
 use super::lookups::{Lookup, ODD};
+use super::shape::hides_key;
 
 /// Affected rows are appended in pieces of about this size.
 const PIECE_BYTES: usize = 1 << 20;
 /// A scan that is overtaken by cascades from more parents than this starts over.
 const MOST_NOTED: usize = 500_000;
+/// Each cascade reads again the rows that only a collation can match. With more than this, it reconciles.
+const MOST_ODD: u64 = 1000;
 
 type Values = Vec<Option<Vec<u8>>>;
 
@@ -95,12 +98,14 @@ impl Capture {
         };
         let lookup = Lookup(step.columns.iter().map(|id| (*id, is_text(id))).collect());
         let number = self.open_lookup(id, &lookup)?;
-        let lacks_rows = stream.scan.is_some() || self.open_fill(id)?.queued() > 0;
+        let fill = self.open_fill(id)?;
+        let mut odd = fill.lookups.count(&fill.index, number, ODD)?;
+        let lacks_rows = stream.scan.is_some() || fill.queued() > 0 || odd > 0;
         let moves_keys = action == Action::Cascade
             && moves[0].1.is_some()
             && step.columns.iter().any(|id| stream.schema().key.contains(id));
         // A row that is not at hand would move to a key that nothing reads, such as one behind a scan's cursor.
-        if lacks_rows && moves_keys {
+        if (lacks_rows && moves_keys) || odd > MOST_ODD || (odd > 0 && hides_key(&stream)) {
             return Ok(false);
         }
         if lacks_rows {
@@ -115,17 +120,31 @@ impl Capture {
         let is_in_doubt = self.writer.stream(id).scan.as_ref().is_some_and(|scan| scan.reason.is_some());
 
         let (mut found, mut bytes, mut deleted) = (Vec::<(IndexedRow, Option<Values>)>::new(), 0, HashSet::new());
+        let is_many = moves.len() > 1;
         for (old, new) in moves {
             let Some(bucket) = lookup.bucket(old.iter().map(Option::as_deref)) else { continue };
             if new.is_none() && !deleted.insert(old.clone()) {
                 continue;
             }
             let fill = self.open_fill(id)?;
-            let has_odd = bucket == ODD || fill.lookups.count(&fill.index, number, ODD)? > 0;
-            if has_odd || (lacks_rows && fill.lookups.note(number, &bucket, transaction) > MOST_NOTED) {
+            if bucket == ODD || (lacks_rows && fill.lookups.note(number, &bucket, transaction) > MOST_NOTED) {
                 return Ok(false);
             }
+            let odd_keys =
+                (0..std::mem::take(&mut odd)).map(|place| fill.lookups.key_at(&fill.index, number, ODD, place));
+            for key in odd_keys.collect::<Result<Vec<_>>>()?.into_iter().flatten() {
+                self.queue(id, key, transaction);
+            }
+            let fill = self.open_fill(id)?;
             let is_update = new.is_some();
+            // The moves that follow might reach the rows that this one makes odd.
+            if new
+                .as_ref()
+                .is_some_and(|new| lookup.bucket(new.iter().map(Option::as_deref)).is_some_and(|new| new == ODD))
+                && is_many
+            {
+                return Ok(false);
+            }
             let new = if action == Action::SetNull { Some(vec![None; old.len()]) } else { new };
             // From the last place down, because a row that leaves its bucket is replaced by the last.
             for place in (0..fill.lookups.count(&fill.index, number, &bucket)?).rev() {

@@ -25,13 +25,14 @@ pub fn preview(plan: &SourcePlan, table: &Table) -> Result<StreamSchema> {
 }
 
 impl Shape {
-    /// `earlier` is how rules were last bound to this table. Fails if a rule names a column that it has never had.
+    /// `earlier` is how rules were last bound to this table. Fails if a rule names a column that it has never had,
+    /// or may have lost sight of one that it hides.
     pub fn bind(plan: &SourcePlan, table: &Table, earlier: &AppliedRule) -> Result<Self> {
         let own_name = format!("{}.{}", plan.name, table.name);
         let applies = |(name, _): &(&String, &Rule)| **name == own_name || earlier.names.contains(name);
         let mut applied = AppliedRule { table_names: earlier.table_names.clone(), ..AppliedRule::default() };
         applied.table_names.insert(table.name.clone());
-        let mut kept = vec![true; table.columns.len()];
+        let (mut kept, mut hidden) = (vec![true; table.columns.len()], Vec::new());
         for (rule_name, rule) in plan.rules.iter().filter(applies) {
             applied.names.push(rule_name.clone());
             let mut resolve = |names: &[String]| -> Result<Vec<ColumnId>> {
@@ -53,8 +54,10 @@ impl Shape {
             for (column, kept) in table.columns.iter().zip(&mut kept) {
                 *kept &= !excluded.contains(&column.id) && selected.as_ref().is_none_or(|ids| ids.contains(&column.id));
             }
+            hidden.extend(excluded.iter().chain(&hashed));
             applied.hashed.extend(hashed);
         }
+        check_unexplained(&own_name, table, &applied, &hidden, &kept)?;
         applied.hash_check =
             (!applied.hashed.is_empty()).then(|| hex::encode(&hmac::sign(&key(plan), b"\0").as_ref()[..8]));
         let column = |column: &Column| match applied.hashed.contains(&column.id) {
@@ -156,6 +159,42 @@ fn row_hashes(columns: &[Column], values: &[ArrayRef]) -> ArrayRef {
 
 fn key(plan: &SourcePlan) -> hmac::Key {
     hmac::Key::new(hmac::HMAC_SHA256, plan.hash_key.expose().as_bytes())
+}
+
+/// Fails if what a rule hides may now go by a name that no rule has.
+fn check_unexplained(
+    stream: &str,
+    table: &Table,
+    rule: &AppliedRule,
+    hidden: &[ColumnId],
+    kept: &[bool],
+) -> Result<()> {
+    let (unexplained, name) = (&table.unexplained, &table.name);
+    if unexplained.is_gone
+        && let Some(rule) = rule.names.first()
+    {
+        return Err(Error::attention(format!("{name} vanished with no DDL in the log, and may have been renamed"))
+            .cure(format!("move [streams.{rule:?}] to the table's new name, or remove it if the table was dropped")));
+    }
+    let is_lost = |id: &ColumnId| hidden.contains(id) && unexplained.vanished.contains(id);
+    if let Some((column, _)) = rule.bindings.iter().find(|(_, ids)| ids.iter().any(is_lost)) {
+        let message = format!("a rule hides the column {column:?} of {name}, which vanished with no DDL in the log");
+        return Err(Error::attention(message)
+            .cure(format!("give its new name in [streams.{stream:?}], or take it out of the rule if it was dropped")));
+    }
+    let is_named = |id: &ColumnId| rule.bindings.values().any(|ids| ids.contains(id));
+    let exposed = table.columns.iter().zip(kept).filter(|(column, kept)| {
+        **kept && !hidden.is_empty() && unexplained.appeared.contains(&column.id) && !is_named(&column.id)
+    });
+    let exposed: Vec<&str> = exposed.map(|(column, _)| column.name.as_str()).collect();
+    if exposed.is_empty() {
+        return Ok(());
+    }
+    let message =
+        format!("{name} has the new columns {exposed:?}, and the log cannot show that no hidden one was renamed");
+    Err(Error::attention(message).cure(format!(
+        "in [streams.{stream:?}], add them to exclude_columns or hash_columns, or list all that may be stored under `columns`"
+    )))
 }
 
 fn unknown_column(rule: &str, name: &str, table: &Table) -> Error {

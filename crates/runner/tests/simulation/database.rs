@@ -97,6 +97,7 @@ impl Database {
                 columns,
                 key: keys[index].iter().copied().map(ColumnId).collect(),
                 types: Vec::new(),
+                unexplained: Default::default(),
                 omits_large_values: name == "documents" && log == LogKind::OmitsLarge,
                 detail: String::new(),
             };

@@ -26,6 +26,7 @@ fn stream() -> Stream {
         columns: columns.clone(),
         key: key.clone(),
         types: vec![],
+        unexplained: Default::default(),
         omits_large_values: false,
         detail: String::new(),
     };

@@ -32,6 +32,20 @@ scripts! {
         "INSERT INTO b VALUES (2, 'é'); DELETE FROM a",
     ], MayReconcile;
 
+    keys_of_different_types: "CREATE TABLE a (code char(5) PRIMARY KEY); CREATE TABLE x (code varchar(5) PRIMARY KEY);
+        CREATE TABLE b (id int PRIMARY KEY, code varchar(5), FOREIGN KEY (code) REFERENCES a (code) ON UPDATE CASCADE);
+        CREATE TABLE y (id int PRIMARY KEY, code char(5), FOREIGN KEY (code) REFERENCES x (code) ON UPDATE CASCADE);
+        INSERT INTO a VALUES ('abcde'); INSERT INTO b VALUES (1, 'abcde'); INSERT INTO x VALUES ('abcde'); INSERT INTO y VALUES (1, 'abcde')" => [
+        "UPDATE a SET code = 'b'; UPDATE x SET code = 'b '",
+    ], MayReconcile;
+
+    only_the_rows_that_are_not_ascii_are_read_again: "CREATE TABLE a (code varchar(9) PRIMARY KEY);
+        CREATE TABLE b (id int PRIMARY KEY, code varchar(12), FOREIGN KEY (code) REFERENCES a (code) ON DELETE CASCADE ON UPDATE CASCADE);
+        INSERT INTO a VALUES ('e'), ('o'), ('u'), ('x'); INSERT INTO b VALUES (1, 'é'), (2, 'e'), (3, 'ó'), (4, 'x'), (5, 'ú')" => [
+        "DELETE FROM a WHERE code = 'x'",
+        "DELETE FROM a WHERE code = 'e'; UPDATE a SET code = 'p' WHERE code = 'o'",
+    ], Streamed;
+
     foreign_keys_that_come_go_and_are_renamed: FAMILY => [
         "RENAME TABLE parent TO elder; DELETE FROM elder WHERE id = 1",
         "ALTER TABLE elder RENAME COLUMN id TO number; DELETE FROM elder WHERE number = 2",

@@ -114,3 +114,41 @@ fn ddl_that_was_not_logged_is_noticed() {
         shop.assert_equal(&product);
     }
 }
+
+scripts! {
+    [Kind::MariaDb];
+
+    a_new_column_that_another_part_redefines_is_filled: ITEMS => [
+        "ALTER TABLE items ADD c int, ALTER COLUMN c SET DEFAULT 5",
+    ], MayReconcile;
+
+    a_new_column_that_another_part_modifies_is_filled: ITEMS => [
+        "ALTER TABLE items ADD c int, MODIFY C int NOT NULL DEFAULT 5",
+    ], MayReconcile;
+}
+
+scripts! {
+    [Kind::MySql, Kind::MariaDb];
+
+    reorganizing_a_partition_can_delete_rows: format!("{ITEMS} ALTER TABLE items PARTITION BY LIST (id)
+        (PARTITION a VALUES IN (1, 2), PARTITION b VALUES IN (3))") => [
+        "ALTER TABLE items REORGANIZE PARTITION a INTO (PARTITION a VALUES IN (1))",
+    ], MayReconcile;
+}
+
+/// Each reconciles every table, so the server is not shared.
+#[test]
+fn analyzed_writes_and_savepoints_with_accents_are_reconciled() {
+    let shop = Shop::alone(Kind::MariaDb, &format!("{ITEMS} CREATE TABLE plain (id int PRIMARY KEY) ENGINE MyISAM"));
+    let product = shop.followed();
+    for step in [
+        "SET binlog_format = STATEMENT; ANALYZE UPDATE items SET n = 99",
+        "SET binlog_format = STATEMENT; ANALYZE FORMAT = JSON DELETE FROM items WHERE id = 3",
+        "BEGIN; UPDATE items SET n = 1; SAVEPOINT `é`; UPDATE items SET n = 2; SAVEPOINT e; UPDATE items SET n = 3;
+         INSERT INTO plain VALUES (1); ROLLBACK TO `é`; COMMIT",
+    ] {
+        shop.sql(step);
+        product.catch_up().says(&["reconciling"]);
+        shop.assert_equal(&product);
+    }
+}

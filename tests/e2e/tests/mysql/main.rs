@@ -6,6 +6,7 @@ mod cascades;
 mod ddl;
 mod images;
 mod positions;
+mod rules;
 mod shop;
 mod transactions;
 mod values;

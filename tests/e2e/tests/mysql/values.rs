@@ -163,3 +163,19 @@ fn only_the_current_rows_of_a_versioned_table_are_kept() {
         }
     }
 }
+
+#[test]
+fn labels_that_the_catalog_loses_reach_a_sink_as_text() {
+    for kind in [Kind::MySql, Kind::MariaDb] {
+        let table =
+            "CREATE TABLE t (id int PRIMARY KEY, e enum('😀', '😡 no', 'ok'), s set('🍎', '🍐 b')) CHARSET utf8mb4";
+        let (shop, copy) =
+            (Shop::new(kind, &format!("{table}; INSERT INTO t VALUES (1, 1, 1)")), Shop::new(kind, "DO 1"));
+        let product = shop.product();
+        product.extend(&format!("[sinks.copy]\ntype = \"mysql\"\nurl = '{}'", copy.server.url(&copy.name)));
+        product.catch_up();
+        shop.sql("INSERT INTO t VALUES (2, 2, 3)");
+        product.catch_up();
+        assert_eq!(copy.sql("SELECT id, e, s FROM t ORDER BY id"), ["1|😀|🍎", "2|😡 no|🍎,🍐 b"]);
+    }
+}

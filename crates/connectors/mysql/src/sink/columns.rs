@@ -57,10 +57,12 @@ pub fn has_labels(sql_type: &str) -> bool {
     matches!(SqlType::parse(sql_type).family(), Some(Family::Enum | Family::Set))
 }
 
-/// What stands in for a type that only the other server, or a newer one, has.
+/// What stands in for a type that only the other server, or a newer one, has, or whose labels are not certain.
 fn local(link: &Link, sql_type: String) -> String {
     let (version, is_mariadb) = (link.conn.server_version(), link.is_mariadb);
     let stand_in = match SqlType::parse(&sql_type).family() {
+        // The source's catalog spells an emoji so.
+        Some(Family::Enum | Family::Set) if sql_type.contains('?') => "longtext",
         Some(Family::Json) if is_mariadb => "longtext",
         Some(Family::Vector) if version < if is_mariadb { (11, 7, 0) } else { (9, 0, 0) } => "longblob",
         Some(Family::Uuid) if !is_mariadb || version < (10, 7, 0) => "char(36)",

@@ -70,6 +70,7 @@ impl Session {
             let mut described = described.clone();
             if is_captured(name) {
                 described.add_distant_links(&tables, &is_captured);
+                described.blur_unlike_links(&tables);
                 described.refuse_hidden_parents(&hidden);
                 described.refuse_versioned_cascades(&tables);
             }

@@ -204,7 +204,9 @@ fn check_tables(session: &Session, catalog: &Catalog, grants: &Grants) -> Vec<Fi
         if let Some(link) = shape.links.iter().find(|link| link.columns.is_empty() || shape.key.is_empty()) {
             let message = format!("{name}: each cascade from {} makes it be reconciled", link.parent);
             findings.push(
-                Finding::new(Severity::Warning, message).cure("give it a key, and capture the tables between the two"),
+                Finding::new(Severity::Warning, message).cure(
+                    "give it a key and the same column types as its parent, and capture the tables between the two",
+                ),
             );
         }
     }

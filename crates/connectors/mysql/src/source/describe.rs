@@ -123,6 +123,21 @@ impl Described {
         }
     }
 
+    /// A cascade between columns of different types pads, cuts or misreads the value.
+    pub fn blur_unlike_links(&mut self, tables: &Descriptions) {
+        let Shape { fields, links, .. } = &mut self.shape;
+        for link in links {
+            let Some(parent) = tables.get(&link.parent).map(|parent| &parent.shape) else { continue };
+            let is_alike = |(own, other): (&String, &String)| {
+                let pair = fields.iter().find(|field| field.is_named(own)).zip(parent.find(other));
+                pair.is_some_and(|(field, place)| field.is_stored_like(&parent.fields[place]))
+            };
+            if !link.columns.iter().zip(&link.parent_columns).all(is_alike) {
+                link.columns.clear();
+            }
+        }
+    }
+
     /// The delete of a versioned row is logged as an update, and a cascade into one begins a new version.
     pub fn refuse_versioned_cascades(&mut self, tables: &Descriptions) {
         let is_versioned = |link: &Link| tables.get(&link.parent).is_some_and(|parent| parent.shape.row_end.is_some());

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rowtide_core::{ColumnId, Table, TableId, TableName};
+use rowtide_core::{ColumnId, Table, TableId, TableName, Unexplained};
 
 use super::outlook::Future;
 use super::shape::{Detail, Field, Link, Lost, Shape, is_same_name};
@@ -28,9 +28,16 @@ pub struct Slot {
 
 impl Known {
     /// The server has no id for a table that a user may read, so one is made up.
-    pub fn new(name: &TableName, shape: Shape) -> Self {
+    /// `former` is the table whose name it has taken, and of which it may be a copy.
+    pub fn new(name: &TableName, shape: Shape, former: Option<&Self>) -> Self {
         let (detail, ids) = Detail::first(shape);
-        Self { table: Arc::new(detail.table(TableId(fastrand::u64(..1 << 53)), name, &ids)), detail }
+        let mut table = detail.table(TableId(fastrand::u64(..1 << 53)), name, &ids);
+        if let Some(slots) = former.map(|former| former.slots(&[])) {
+            let fields = detail.shape.fields.iter().zip(ids);
+            let new = fields.filter(|(field, _)| !slots.iter().any(|slot| field.is_named(&slot.name)));
+            table.unexplained.appeared = new.map(|(_, id)| id).collect();
+        }
+        Self { table: Arc::new(table), detail }
     }
 
     pub fn with(&self, name: &TableName, detail: Detail) -> Self {
@@ -40,14 +47,18 @@ impl Known {
 
     pub fn slots(&self, alterations: &[Alteration]) -> Vec<Slot> {
         let own = || self.detail.shape.fields.iter().map(|field| Some(field.name.clone())).collect();
-        alter(slots_named(self.detail.lost.as_ref().map_or_else(own, |lost| lost.names.clone())), alterations)
+        let mut slots = slots_named(self.detail.lost.as_ref().map_or_else(own, |lost| lost.names.clone()));
+        let added = self.detail.lost.iter().flat_map(|lost| &lost.added);
+        slots.extend(added.map(|name| Slot { origin: None, name: name.clone(), is_redefined: false }));
+        alter(slots, alterations)
     }
 
     /// The same table, with a shape that is not known.
     pub fn lose(&self, slots: &[Slot], reason: &str) -> Self {
         let name_of = |place| slots.iter().find(|slot| slot.origin == Some(place)).map(|slot| slot.name.clone());
         let reason = self.detail.lost.as_ref().map_or(reason, |lost| &lost.reason).into();
-        let lost = Some(Lost { reason, names: (0..self.table.columns.len()).map(name_of).collect() });
+        let added = slots.iter().filter(|slot| slot.origin.is_none()).map(|slot| slot.name.clone()).collect();
+        let lost = Some(Lost { reason, names: (0..self.table.columns.len()).map(name_of).collect(), added });
         self.with(&self.table.name, Detail { lost, ..self.detail.clone() })
     }
 
@@ -57,20 +68,24 @@ impl Known {
         if !have_names_of(slots, &shape) {
             reason.get_or_insert(UNEXPLAINED.into());
         }
-        // A column that vanished as another appeared may have been renamed, and a rule that hides it must follow.
-        let mut vanished = slots.iter().filter(|slot| shape.find(&slot.name).is_none());
+        // Columns are matched by name alone. The runner judges whether the others endanger a rule.
+        let vanished = slots.iter().filter(|slot| shape.find(&slot.name).is_none());
+        let vanished = vanished.filter_map(|slot| Some(self.table.columns[slot.origin?].id)).collect();
+        let mut unexplained = Unexplained { vanished, ..Unexplained::default() };
         let (mut ids, mut last_column) = (Vec::new(), self.detail.last_column);
         for field in &shape.fields {
-            let slot = slots.iter().find(|slot| field.is_named(&slot.name)).or_else(|| vanished.next());
+            let slot = slots.iter().find(|slot| field.is_named(&slot.name));
             let origin = slot.and_then(|slot| slot.origin);
             if origin.is_some_and(|origin| !self.detail.shape.fields[origin].is_kept_by(field)) {
                 reason.get_or_insert_with(|| format!("the column {:?} was redefined", field.name));
             }
             last_column += u32::from(origin.is_none());
+            unexplained.appeared.extend(slot.is_none().then_some(ColumnId(last_column)));
             ids.push(origin.map_or(ColumnId(last_column), |origin| self.table.columns[origin].id));
         }
         let detail = Detail { shape, last_column, lost: None };
-        (Self { table: Arc::new(detail.table(self.table.id, &self.table.name, &ids)), detail }, reason)
+        let table = Table { unexplained, ..detail.table(self.table.id, &self.table.name, &ids) };
+        (Self { table: Arc::new(table), detail }, reason)
     }
 
     /// The shape between these alterations and the next, if it follows from the shape before and the one at the end.

@@ -35,7 +35,7 @@ pub fn decode(events: &[Vec<u8>]) -> Result<usize> {
         group.gtid.iter().for_each(|gtid| gtids.add(gtid));
         for step in &group.ddl {
             if let Ddl::Alter(name, alterations) = step {
-                let known = Known::new(name, shape(&[Logged::Date; 3]));
+                let known = Known::new(name, shape(&[Logged::Date; 3]), None);
                 known.lose(&known.slots(alterations), "").adopt(&known.slots(alterations), shape(&[Logged::Year; 2]));
             }
         }
@@ -72,7 +72,14 @@ fn route(body: &[u8]) -> Option<Route> {
     let codecs = map.columns.iter().copied().zip(&shape.fields).enumerate().map(codec).collect::<Option<_>>()?;
     let row_end = map.columns.iter().position(|logged| *logged == Logged::Timestamp(6));
     let (key, children) = (shape.key_places(), vec![Child { reference: 0, columns: vec![0] }]);
-    Some(Route { table: Some(Known::new(&map.name, shape).table), logged: map.columns, codecs, key, row_end, children })
+    Some(Route {
+        table: Some(Known::new(&map.name, shape, None).table),
+        logged: map.columns,
+        codecs,
+        key,
+        row_end,
+        children,
+    })
 }
 
 fn shape(columns: &[Logged]) -> Shape {

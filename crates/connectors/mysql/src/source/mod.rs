@@ -70,7 +70,7 @@ impl SourceConnector for MySqlSource {
         let mut found = Vec::new();
         for (name, described) in session.describe(&names).await? {
             let (estimated_rows, estimated_bytes) = session.size(&name).await?;
-            let table = Arc::unwrap_or_clone(Known::new(&name, described.shape).table);
+            let table = Arc::unwrap_or_clone(Known::new(&name, described.shape, None).table);
             found.push(Discovered { table, estimated_rows, estimated_bytes, refusal: described.refusal });
         }
         Ok(found)

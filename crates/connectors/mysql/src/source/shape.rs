@@ -32,7 +32,8 @@ pub struct Field {
 /// A foreign key with an action.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Link {
-    /// Empty if the key is that of an ancestor which is not captured, and through which it reaches the table.
+    /// Empty if they cannot single out rows: the parent's are of other types, or the key is that of an ancestor which
+    /// is not captured, and through which it reaches the table.
     pub columns: Vec<String>,
     pub parent: TableName,
     pub parent_columns: Vec<String>,
@@ -54,6 +55,8 @@ pub struct Lost {
     pub reason: String,
     /// What each field is called by now, unless it was dropped.
     pub names: Vec<Option<String>>,
+    /// The columns that DDL has added since.
+    pub added: Vec<String>,
 }
 
 impl Shape {
@@ -85,6 +88,17 @@ impl Field {
         let has_wide_letters = ["utf8mb4", "utf16", "utf16le", "utf32", "gb18030"].contains(&self.charset.as_str());
         let is_whole = |label: &String| !has_wide_letters || !label.contains('?');
         self.parsed_type().labels().into_iter().map(|label| Some(label).filter(is_whole)).collect()
+    }
+
+    /// Whether a value that InnoDB copies from one column to the other, byte for byte, reads the same in both.
+    pub fn is_stored_like(&self, other: &Self) -> bool {
+        let (own_type, other_type) = (self.parsed_type(), other.parsed_type());
+        let is_alike = match own_type.family().filter(|family| Some(*family) == other_type.family()) {
+            Some(Family::VarChar | Family::VarBinary) => true,
+            Some(Family::Integer(_)) => own_type.is_unsigned == other_type.is_unsigned,
+            _ => self.sql_type == other.sql_type,
+        };
+        is_alike && self.charset == other.charset
     }
 
     /// Whether every value stays as it is when the column is redefined so.
@@ -131,6 +145,7 @@ impl Detail {
             columns: self.shape.fields.iter().zip(ids).map(column).collect(),
             key: self.shape.key.iter().map(|(place, _)| ids[*place]).collect(),
             types: Vec::new(),
+            unexplained: Default::default(),
             omits_large_values: false,
             detail: serde_json::to_string(self).expect("it is plain data"),
         }

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
-use rowtide_core::{Error, Event, Result, Table, TableId, TableName, Transaction};
+use rowtide_core::{Error, Event, Result, Table, TableId, TableName, Transaction, Unexplained};
 
 use super::binlog::Coordinates;
 use super::catalog::Catalog;
@@ -25,6 +25,8 @@ pub struct Tables {
     pub events: Vec<Event>,
     settings: Arc<Settings>,
     refused: HashMap<TableName, Error>,
+    /// The table that last had each name, until another takes it.
+    former: HashMap<TableName, Known>,
     /// The DDL that has been read and that a reading of the catalog may be older than.
     recent: Vec<(Coordinates, Ddl)>,
     /// Shapes that the log's rows did not fit, and how often.
@@ -47,6 +49,7 @@ impl Tables {
             events,
             settings: settings.clone(),
             refused: HashMap::new(),
+            former: HashMap::new(),
             recent: Vec::new(),
             misfits: HashMap::new(),
         })
@@ -80,7 +83,10 @@ impl Tables {
         for (place, step) in steps.iter().enumerate() {
             let future = |name| outlook.future(name, &steps[place + 1..], at);
             match step {
-                Ddl::Create(name) => self.advance(name, &[], &future(name), true),
+                Ddl::Create(name) => {
+                    self.former.remove(name);
+                    self.advance(name, &[], &future(name), true);
+                }
                 Ddl::Alter(name, alterations) => self.advance(name, alterations, &future(name), false),
                 Ddl::Truncate(name) => {
                     if let Some(Known { table, detail }) = self.known.get(name) {
@@ -99,6 +105,7 @@ impl Tables {
                     }
                     if let Some(known) = self.known.remove(from) {
                         self.known.insert(to.clone(), known.with(to, known.detail.clone()));
+                        self.former.insert(from.clone(), known);
                     }
                     renamed.retain(|name| name != from);
                     renamed.push(to.clone());
@@ -123,7 +130,17 @@ impl Tables {
         self.recent.retain(|(end, _)| *end > catalog.from);
         let recent = std::mem::take(&mut self.recent);
         let is_sure = |name: &TableName| !recent.iter().any(|(_, step)| step.touches(name));
-        self.forget(|name| !catalog.tables.contains_key(name) && is_sure(name));
+        let is_gone = |name: &TableName| !catalog.tables.contains_key(name) && is_sure(name);
+        if catalog.tables.keys().any(|name| {
+            self.settings.selects(name) && !self.known.contains_key(name) && !self.refused.contains_key(name)
+        }) {
+            for known in self.known.values().filter(|known| is_gone(&known.table.name)) {
+                let unexplained = Unexplained { is_gone: true, ..Unexplained::default() };
+                self.events
+                    .push(Event::Table { table: Table { unexplained, ..Table::clone(&known.table) }, rescan: None });
+            }
+        }
+        self.forget(is_gone);
         let (old, mut found) = (HashSet::<TableId>::from_iter(self.ids()), Vec::new());
         for (name, described) in catalog.tables.iter().filter(|(name, _)| is_sure(name)) {
             let known = self.known.get(name);
@@ -189,7 +206,7 @@ impl Tables {
                 .cure("grant SELECT on the whole table, and not on some columns")
         });
         if let Some(error) = described.refusal.clone().or(misfit) {
-            self.known.remove(name);
+            self.former.extend(self.known.remove_entry(name));
             if self.refused.insert(name.clone(), error.clone()).as_ref() != Some(&error) {
                 self.events.push(Event::Refused { name: name.clone(), error });
             }
@@ -200,7 +217,7 @@ impl Tables {
         let was_passed_over = known.is_none_or(|known| known.detail.lost.is_some());
         let (next, own_reason) = match known {
             Some(known) => known.adopt(&known.slots(alterations), shape),
-            None => (Known::new(name, shape), None),
+            None => (Known::new(name, shape, self.former.remove(name).as_ref()), None),
         };
         self.announce(next, own_reason.or(reason));
         was_passed_over
@@ -257,7 +274,10 @@ impl Tables {
     }
 
     fn forget(&mut self, is_gone: impl Fn(&TableName) -> bool) {
-        let known = self.known.extract_if(.., |name, _| is_gone(name)).map(|(name, _)| name);
+        let known = self.known.extract_if(.., |name, _| is_gone(name)).map(|(name, known)| {
+            self.former.insert(name.clone(), known);
+            name
+        });
         self.events.extend(
             known.chain(self.refused.extract_if(|name, _| is_gone(name)).map(|(name, _)| name)).map(Event::Gone),
         );

@@ -88,6 +88,7 @@ pub fn describe(
         columns: sent.iter().map(|column| types::column(types, column)).collect(),
         key: key.iter().map(|column| ColumnId(column.number)).collect(),
         types: definitions,
+        unexplained: Default::default(),
         omits_large_values: leaves(raw).any(|leaf| leaf.identity != 'f')
             && sent.iter().any(|column| types[&column.type_id].variable),
         detail: serde_json::to_string(&detail).expect("plain data"),

@@ -44,6 +44,7 @@ pub fn describe(catalog: &Catalog, entry: &Entry, instance: Option<&Instance>, d
         key: key.into_iter().flatten().map(|(id, _)| ColumnId(*id as u32)).collect(),
         columns,
         types: Vec::new(),
+        unexplained: Default::default(),
         omits_large_values: false,
         detail: String::new(),
     }

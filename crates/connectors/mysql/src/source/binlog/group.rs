@@ -128,6 +128,12 @@ impl Group {
             Statement::Commit => return Some(Ending::Commit),
             Statement::Rollback => return Some(Ending::Rollback),
             Statement::Savepoint(name) => self.savepoints.push((name, self.rows.count)),
+            // The server matches names by a collation, under which `é` is `e`.
+            Statement::RollbackTo(name)
+                if !name.is_ascii() || self.savepoints.iter().any(|(known, _)| !known.is_ascii()) =>
+            {
+                self.rows.has_unseen_writes = true;
+            }
             Statement::RollbackTo(name) => match self.savepoints.iter().rposition(|(known, _)| *known == name) {
                 Some(place) => {
                     self.savepoints.truncate(place + 1);

@@ -115,12 +115,58 @@ pub fn statement(event: &RawEvent, server: Context) -> Option<Statement> {
         ..server
     };
     // In these the second byte of a letter can look like a quote or a backslash.
-    let is_ambiguous = || matches!(collation, 1 | 13 | 28 | 84 | 87 | 88 | 95 | 96 | 248..=250) && !text.is_ascii();
-    Some(match sql::parse(text, context) {
-        Statement::Ddl(steps) if (error != 0 || is_ambiguous()) && steps.iter().any(|step| *step != Ddl::Write) => {
-            Statement::Ddl(vec![Ddl::Unreadable])
+    let is_ambiguous =
+        || matches!(base(collation), 1 | 13 | 28 | 84 | 87 | 88 | 95 | 96 | 248..=250) && !text.is_ascii();
+    let mut steps = match sql::parse(text, context) {
+        Statement::Ddl(steps) => steps,
+        statement => return Some(statement),
+    };
+    if (error != 0 || is_ambiguous()) && steps.iter().any(|step| *step != Ddl::Write) {
+        steps = vec![Ddl::Unreadable];
+    }
+    // Renames must be followed for the rules' sake. The tables are still reconciled, since the server's character
+    // sets differ from these in a few letters, and it writes some statements in UTF-8 whatever the session's.
+    if error == 0
+        && steps == [Ddl::Unreadable]
+        && let Some(encoding) = encoding(collation)
+    {
+        let text = encoding.decode_without_bom_handling(text).0;
+        if let Statement::Ddl(decoded) = sql::parse(text.as_bytes(), Context { is_utf8: true, ..context }) {
+            steps.extend(decoded);
         }
-        statement => statement,
+    }
+    Some(Statement::Ddl(steps))
+}
+
+/// MariaDB numbers each `nopad` collation 1024 above the one that pads.
+fn base(collation: u64) -> u64 {
+    if (1024..2048).contains(&collation) { collation - 1024 } else { collation }
+}
+
+fn encoding(collation: u64) -> Option<&'static encoding_rs::Encoding> {
+    Some(match base(collation) {
+        1 | 84 => encoding_rs::BIG5,
+        2 | 9 | 21 | 27 | 77 => encoding_rs::ISO_8859_2,
+        5 | 8 | 15 | 31 | 47..=49 | 94 => encoding_rs::WINDOWS_1252,
+        7 | 74 => encoding_rs::KOI8_R,
+        12 | 91 | 97 | 98 => encoding_rs::EUC_JP,
+        13 | 88 | 95 | 96 => encoding_rs::SHIFT_JIS,
+        14 | 23 | 50..=52 => encoding_rs::WINDOWS_1251,
+        16 | 71 => encoding_rs::ISO_8859_8,
+        18 | 89 => encoding_rs::WINDOWS_874,
+        19 | 85 => encoding_rs::EUC_KR,
+        20 | 41 | 42 | 79 => encoding_rs::ISO_8859_13,
+        22 | 75 => encoding_rs::KOI8_U,
+        24 | 28 | 86 | 87 | 248..=250 => encoding_rs::GB18030,
+        25 | 70 => encoding_rs::ISO_8859_7,
+        26 | 34 | 44 | 66 | 99 => encoding_rs::WINDOWS_1250,
+        29 | 58 | 59 => encoding_rs::WINDOWS_1257,
+        30 | 78 => encoding_rs::WINDOWS_1254,
+        36 | 68 => encoding_rs::IBM866,
+        39 | 53 => encoding_rs::MACINTOSH,
+        57 | 67 => encoding_rs::WINDOWS_1256,
+        63 => encoding_rs::UTF_8,
+        _ => return None,
     })
 }
 

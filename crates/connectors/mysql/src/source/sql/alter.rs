@@ -2,6 +2,7 @@
 
 use super::lexer::{Token, Tokens};
 use super::{Context, Ddl};
+use crate::source::shape::is_same_name;
 
 /// A part that changes none of these has no entry.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -56,7 +57,7 @@ pub fn steps(context: &Context, mut tokens: Tokens, ignores_errors: bool) -> Opt
                 || verb.is("PARTITION")
                 || (verb.is("CONVERT") && noun.is("TABLE")))
         {
-            if !Tokens(part.0).eat_any("ADD COALESCE REORGANIZE REBUILD ANALYZE OPTIMIZE CHECK REMOVE PARTITION") {
+            if !Tokens(part.0).eat_any("ADD COALESCE REBUILD ANALYZE OPTIMIZE CHECK REMOVE PARTITION") {
                 alterations.push(Alteration::Rows);
             }
             if let Some(mut other) = part.after("TABLE") {
@@ -82,7 +83,19 @@ pub fn steps(context: &Context, mut tokens: Tokens, ignores_errors: bool) -> Opt
             alterations.extend(of_part(part).unwrap_or(vec![Alteration::Unknown]));
         }
     }
+    for alteration in &mut alterations {
+        if let Alteration::Add { name, fills, .. } = alteration {
+            *fills |= tokens.parts().into_iter().any(|part| redefines(part, name));
+        }
+    }
     Some([Ddl::Alter(name, alterations)].into_iter().chain(others).collect())
+}
+
+/// Whether a part may give a default or `NOT NULL` to a column that another part adds.
+fn redefines(mut part: Tokens, column: &str) -> bool {
+    let names_it =
+        |token: &Token| matches!(token, Token::Word(name) | Token::Quoted(name) if is_same_name(name, column));
+    (part.eat_any("ALTER MODIFY CHANGE") || part.has_any("PRIMARY")) && part.0.iter().any(names_it)
 }
 
 /// Takes what follows `INDEX`. The primary key is an index by the name of `PRIMARY`.

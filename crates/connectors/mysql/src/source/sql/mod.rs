@@ -142,7 +142,11 @@ impl Context<'_> {
                 .into_iter()
                 .map(|mut part| Some(Ddl::Alter(self.table(&mut part)?, vec![Alteration::Rows])))
                 .collect()
-        } else if tokens.eat_any("GRANT REVOKE RENAME SET FLUSH ANALYZE OPTIMIZE INSTALL UNINSTALL RELEASE")
+        } else if tokens.eat("ANALYZE") {
+            // MariaDB also analyzes a write, by running it.
+            tokens.eat_any("LOCAL NO_WRITE_TO_BINLOG");
+            Some(if tokens.eat_any("TABLE TABLES") { Vec::new() } else { vec![Ddl::Write] })
+        } else if tokens.eat_any("GRANT REVOKE RENAME SET FLUSH OPTIMIZE INSTALL UNINSTALL RELEASE")
             || tokens.0.is_empty()
             || self.writes_only_system_table(tokens)
         {
