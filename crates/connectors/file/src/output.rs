@@ -171,14 +171,16 @@ pub fn present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 }
 
 /// Has Linux start writing each stretch of the file that an append completed, so that the disk works while the next
-/// lines are encoded and the commit has less to wait for.
+/// lines are encoded and the commit has less to wait for. The same advice frees the pages of older stretches, which
+/// are on disk by then, so that a large backlog reuses a few pages and does not push all else out of the cache.
 #[cfg(target_os = "linux")]
 fn start_writeback(file: &File, appended: std::ops::Range<u64>) {
     const STRETCH_BYTES: u64 = 4 << 20;
     let [start, end] = [appended.start, appended.end].map(|at| at - at % STRETCH_BYTES);
-    if let Some(length) = std::num::NonZero::new(end - start) {
+    if end > start {
+        let older = start.saturating_sub(16 * STRETCH_BYTES);
         // It is only advice: the commit's sync reports any fault.
-        let _ = rustix::fs::fadvise(file, start, Some(length), rustix::fs::Advice::DontNeed);
+        let _ = rustix::fs::fadvise(file, older, std::num::NonZero::new(end - older), rustix::fs::Advice::DontNeed);
     }
 }
 

@@ -44,6 +44,10 @@ pub(crate) const NEWER_SETTINGS: &str = "SELECT pg_catalog.set_config(name, '0',
     FROM pg_catalog.unnest('{idle_session_timeout,transaction_timeout}'::text[]) AS name \
     WHERE pg_catalog.current_setting(name, true) IS NOT NULL";
 
+/// A buffer that fills while the reader pauses makes the server's kernel join its one-message writes into large
+/// packets. One that is left to grow never fills, and costs up to a third of the server's rate. Over a network a small
+/// buffer would be the limit itself.
+const LOOPBACK_BUFFER: usize = 150_000;
 /// A silent peer is probed this often, and given up after `DEAD_AFTER`.
 const PROBE_EVERY: Duration = Duration::from_secs(10);
 const DEAD_AFTER: Duration = Duration::from_secs(60);
@@ -134,6 +138,9 @@ impl Endpoint {
     async fn dial(&self) -> io::Result<TcpStream> {
         let tcp = TcpStream::connect((self.host.as_str(), self.port)).await?;
         tcp.set_nodelay(true)?;
+        if tcp.peer_addr()?.ip().is_loopback() {
+            sockopt::set_socket_recv_buffer_size(&tcp, LOOPBACK_BUFFER)?;
+        }
         sockopt::set_socket_keepalive(&tcp, true)?;
         sockopt::set_tcp_keepidle(&tcp, PROBE_EVERY)?;
         sockopt::set_tcp_keepintvl(&tcp, PROBE_EVERY)?;

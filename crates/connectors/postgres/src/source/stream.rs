@@ -33,7 +33,7 @@ use crate::wire::{Wire, WireReader};
 
 /// A batch ends at the first commit after this many bytes, or inside a transaction after twice as many.
 const BATCH_BYTES: usize = 4 << 20;
-const PAUSE: Duration = Duration::from_millis(10);
+const PAUSE: Duration = Duration::from_millis(8);
 /// Pauses delay a batch by at most this.
 const LONGEST_BATCH: Duration = Duration::from_millis(200);
 /// A transaction that is sent this many microseconds after its commit, or is this large, means that we are behind.
