@@ -10,6 +10,10 @@ use rowtide_testkit::conformance::{Database, Source as _};
 use rowtide_testkit::sqlserver::{Client, Options, Simulator, SqlServer, SqlServerDatabase};
 use tokio_util::compat::TokioAsyncWriteCompatExt;
 
+/// As in the binary.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const TARGET: f64 = 0.8;
 const ROUNDS: usize = 5;
 const COLUMNS: &str =
@@ -18,7 +22,7 @@ const COLUMNS: &str =
 const CHANGES: &str = "SELECT [__$start_lsn], [__$command_id], [__$seqval], [__$operation], id, customer, total, \
     placed, note FROM cdc.dbo_orders_CT WHERE [__$start_lsn] >= @P1 AND [__$start_lsn] <= @P2 \
     ORDER BY [__$start_lsn], [__$command_id], [__$seqval], [__$operation]";
-const COMMITS: &str = "SELECT start_lsn, tran_end_time, tran_id FROM cdc.lsn_time_mapping \
+const COMMITS: &str = "SELECT start_lsn, tran_end_time FROM cdc.lsn_time_mapping \
     WHERE start_lsn > @P1 AND start_lsn <= @P2 ORDER BY start_lsn";
 
 #[tokio::main(flavor = "current_thread")]
