@@ -63,8 +63,13 @@ from_conda() {
     export "$variable=$prefix/$path"
 }
 
+# What a build with all features needs.
+install_compilers() {
+    from_debian build-essential libclang-dev libkrb5-dev pkg-config
+}
+
 install_servers() {
-    from_debian build-essential openssl postgresql mariadb-server
+    from_debian openssl postgresql mariadb-server
     from_conda PG13_BIN bin postgresql=13
     from_conda PG18_BIN bin postgresql=18
     from_conda MYSQL_BIN bin mysql-server mysql-client

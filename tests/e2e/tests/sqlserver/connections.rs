@@ -75,8 +75,27 @@ fn a_refused_login_names_its_cure() {
     rig.product.call(&["check"], 1).says(&["error 18456", "correct the login"]).never_says("wrong");
     rig.configure(&rig.server.url("nowhere"), "");
     rig.product.call(&["check"], 1).says(&["correct the database"]);
-    rig.configure(&rig.url().replacen("://", "://CORP\\", 1), "");
-    rig.product.call(&["check"], 2).says(&["no Active Directory login"]);
+}
+
+#[test]
+fn a_domain_user_logs_in_by_ntlm() {
+    let rig = rig(Options::default());
+    let server = format!("localhost:{}/shop", rig.simulator().port());
+    rig.server.sql("master", "CREATE LOGIN [CORP\\ann] WITH PASSWORD = 'Domain-pw-1'");
+    rig.sql("CREATE USER [CORP\\ann] FOR LOGIN [CORP\\ann]");
+    rig.configure(&format!("sqlserver://CORP\\ann:Wrong-pw@{server}"), "");
+    rig.product.call(&["check"], 1).says(&["error 18456"]).never_says("Wrong-pw");
+    // The login works, and `check` goes on to the rights that it lacks.
+    rig.configure(&format!("sqlserver://CORP\\ann:Domain-pw-1@{server}"), "");
+    rig.product.try_call(&["check", "--sql"]).says(&["TO [CORP\\ann]"]).never_says("18456").never_says("Domain-pw-1");
+}
+
+#[test]
+fn kerberos_without_a_ticket_names_the_cure() {
+    let mut rig = rig(Options::default());
+    rig.product.env.push(("KRB5CCNAME".into(), format!("FILE:{}", rig.product.path("no-ticket").display())));
+    rig.configure(&format!("sqlserver://localhost:{}/shop?authentication=kerberos", rig.simulator().port()), "");
+    assert_ne!(rig.product.try_call(&["check"]).says(&["kinit"]).code, Some(0));
 }
 
 #[test]

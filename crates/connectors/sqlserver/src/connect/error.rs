@@ -18,6 +18,9 @@ pub(crate) fn classify(error: Driver) -> Error {
         Driver::Utf16 | Driver::Encoding(_) => invalid_text(),
         Driver::Protocol(message) => Error::transient(format!("the server's answer broke off: {message}")),
         Driver::Conversion(_) | Driver::BulkInput(_) => Error::failed("a value is not of the type that was expected"),
+        #[cfg(feature = "kerberos")]
+        Driver::Gssapi(message) => Error::failed(format!("the Kerberos login failed: {message}"))
+            .cure("get a ticket with kinit, and name the server as its service principal does"),
         other => Error::failed(other.to_string()),
     }
 }

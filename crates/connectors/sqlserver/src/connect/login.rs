@@ -15,6 +15,14 @@ pub(super) enum Login {
     Token(Secret),
     /// Tokens expire within hours, so the file is read again for each connection.
     TokenFile(PathBuf),
+    /// The user is `DOMAIN\name`.
+    Ntlm {
+        user: String,
+        password: Secret,
+    },
+    /// The ticket is in the system's cache.
+    #[cfg(feature = "kerberos")]
+    Kerberos,
 }
 
 impl Login {
@@ -31,11 +39,14 @@ impl Login {
             ("entra", None) if password.expose().is_empty() => Err(Error::usage("the url has no Entra token")
                 .cure("add token_file=FILE, or put the token in the password's place")),
             ("entra", None) => Ok(Self::Token(password)),
-            ("sql", None) if user.is_empty() => Err(super::url::malformed("names no user")),
+            ("sql" | "ntlm", None) if user.is_empty() => Err(super::url::malformed("names no user")),
             ("sql", None) => Ok(Self::Sql { user, password }),
-            ("ntlm" | "kerberos", None) => {
-                Err(Error::usage("this build has no Active Directory login").cure("use a SQL login or an Entra token"))
-            }
+            ("ntlm", None) => Ok(Self::Ntlm { user, password }),
+            #[cfg(feature = "kerberos")]
+            ("kerberos", None) => Ok(Self::Kerberos),
+            #[cfg(not(feature = "kerberos"))]
+            ("kerberos", None) => Err(Error::usage("this build has no Kerberos login")
+                .cure("build Rowtide with --features kerberos and get a ticket with kinit, or log in as DOMAIN\\user")),
             _ => Err(Error::usage("the url's authentication must be sql, entra, ntlm or kerberos")),
         }
     }
@@ -43,6 +54,9 @@ impl Login {
     pub async fn method(&self) -> Result<AuthMethod> {
         Ok(match self {
             Self::Sql { user, password } => AuthMethod::sql_server(user, password.expose()),
+            Self::Ntlm { user, password } => AuthMethod::windows(user, password.expose()),
+            #[cfg(feature = "kerberos")]
+            Self::Kerberos => AuthMethod::Integrated,
             Self::Token(token) => AuthMethod::aad_token(token.expose()),
             Self::TokenFile(path) => AuthMethod::aad_token(String::from_utf8_lossy(&read(path).await?).trim()),
         })

@@ -11,11 +11,13 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use super::convert::utf16;
 use super::session::Session;
 use super::wire::Wire;
-use super::{Result, Shared, fault, tokens};
+use super::{Result, Shared, fault, ntlm, tokens};
 
 const ENCRYPT_NOT_SUPPORTED: u8 = 2;
 const ENCRYPT_ON: u8 = 1;
 const FEDERATED: u8 = 2;
+const INTEGRATED: u8 = 0x80;
+const SSPI_TOKEN: u8 = 0xed;
 
 pub struct Certificates {
     /// In PEM: the authority that signed the server's certificate for `localhost`, and one that did not.
@@ -66,7 +68,13 @@ pub fn accept(wire: &mut Wire, shared: &Shared, role: Role) -> io::Result<Option
         wire.handshake(&CERTIFICATES.config)?;
     }
     let login = wire.receive()?.1;
-    let outcome = log_in(&login, shared, role, &mut wire.out);
+    let mut proof = None;
+    if login[25] & INTEGRATED != 0 {
+        tokens::sized(&mut wire.out, SSPI_TOKEN, &ntlm::challenge());
+        wire.answer(true)?;
+        proof = Some(wire.receive()?.1);
+    }
+    let outcome = log_in(&login, proof.as_deref(), shared, role, &mut wire.out);
     outcome.as_ref().err().into_iter().for_each(|fault| tokens::error(&mut wire.out, fault));
     tokens::done(&mut wire.out, tokens::DONE, if outcome.is_err() { tokens::FAILED } else { 0 }, None);
     wire.answer(true)?;
@@ -74,7 +82,13 @@ pub fn accept(wire: &mut Wire, shared: &Shared, role: Role) -> io::Result<Option
     Ok(outcome.ok().flatten())
 }
 
-fn log_in(login: &[u8], shared: &Shared, role: Role, out: &mut Vec<u8>) -> Result<Option<Session>> {
+fn log_in(
+    login: &[u8],
+    proof: Option<&[u8]>,
+    shared: &Shared,
+    role: Role,
+    out: &mut Vec<u8>,
+) -> Result<Option<Session>> {
     let field = |at: usize, width: usize| {
         let mut entry = &login[at..];
         &login[entry.get_u16_le().into()..][..width * usize::from(entry.get_u16_le())]
@@ -91,9 +105,12 @@ fn log_in(login: &[u8], shared: &Shared, role: Role, out: &mut Vec<u8>) -> Resul
     });
 
     let mut state = shared.state.lock();
-    let name = match &token {
-        Some(token) => (state.server.token.as_ref() == Some(token)).then(|| "sa".into()),
-        None => state.server.logins.get(&user).filter(|known| known.password == text(&password)).map(|_| user.clone()),
+    let name = match (&token, proof) {
+        (_, Some(proof)) => ntlm::authenticate(proof, |name| Some(state.server.logins.get(name)?.password.clone())),
+        (Some(token), None) => (state.server.token.as_ref() == Some(token)).then(|| "sa".into()),
+        (None, None) => {
+            state.server.logins.get(&user).filter(|known| known.password == text(&password)).map(|_| user.clone())
+        }
     };
     let name: String = name.ok_or_else(|| fault(18456, format!("Login failed for user '{user}'.")))?;
     if !state.databases.get(&database).is_some_and(|own| name == "sa" || own.users.contains_key(&name)) {

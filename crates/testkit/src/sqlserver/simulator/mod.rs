@@ -14,6 +14,7 @@ mod expr;
 mod functions;
 mod join;
 mod login;
+mod ntlm;
 mod parse;
 mod request;
 mod select;
