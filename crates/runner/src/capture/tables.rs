@@ -8,7 +8,7 @@ pub mod hide;
 use std::sync::Arc;
 
 use rowtide_core::{Column, ColumnId, Error, Result, StreamId, Table, TableName, ValueType};
-use rowtide_store::{Rescan, Stream};
+use rowtide_store::{AppliedRule, Rescan, Stream};
 
 use super::Capture;
 use super::shape::Shape;
@@ -67,7 +67,10 @@ impl Capture {
     }
 
     pub(super) fn announce(&mut self, table: Table, rescan: Option<String>) -> Result<()> {
-        let shape = Shape::bind(&self.plan, &table, &self.rules.get(&table.id).cloned().unwrap_or_default())?;
+        // A table that takes a stream's name also comes under the rules that followed that stream through renames.
+        let names = self.newest(&table.name).map(|old| old.rule.names.clone()).unwrap_or_default();
+        let earlier = self.rules.get(&table.id).cloned().unwrap_or(AppliedRule { names, ..AppliedRule::default() });
+        let shape = Shape::bind(&self.plan, &table, &earlier)?;
         if let Err(error) = shape.check(&table) {
             self.refuse(table.name, error);
             return Ok(());

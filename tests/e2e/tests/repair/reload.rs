@@ -107,3 +107,20 @@ fn patterns_that_match_nothing_are_warned_about() {
     pair.configure("", "");
     pair.rowtide.catch_up().never_says("WARN");
 }
+
+#[test]
+fn a_rule_covers_a_table_that_replaces_a_renamed_one() {
+    let pair = Pair::new(&SERVER, "replaced", "");
+    pair.configure("[streams.\"db.public.items\"]\nexclude_columns = [\"v\"]", "");
+    pair.sql(ITEMS);
+    for step in [
+        "ALTER TABLE items RENAME TO things",
+        "CREATE TABLE next AS TABLE things; ALTER TABLE next ADD PRIMARY KEY (id); DROP TABLE things;
+        ALTER TABLE next RENAME TO things;",
+    ] {
+        pair.rowtide.catch_up();
+        pair.sql(step);
+    }
+    pair.rowtide.catch_up();
+    assert_eq!(pair.rowtide.query("SELECT * FROM db.public.things WHERE id = 1"), [json!({"id": 1})]);
+}
