@@ -59,7 +59,7 @@ impl Service {
             }
         };
         let owner = Arc::new(Owner::new(store, Some(config.clone()))?);
-        let (listener, mut helpers) = (Listener::start(owner.clone())?, JoinSet::new());
+        let mut helpers = JoinSet::new();
         if let Some(http) = bind(config.listen.as_deref()).await? {
             let (owner, config) = (owner.clone(), config.clone());
             helpers.spawn(rowtide_server::serve(http, move || owner.status(&config)));
@@ -69,6 +69,8 @@ impl Service {
             tracing::warn!("the config has no [sources.NAME] section, so nothing is captured");
         }
         owner.runner.apply(&plan).await?;
+        // Commands wait until now, since an earlier one would find nothing running.
+        let listener = Listener::start(owner.clone())?;
         helpers.spawn(progress::show(owner.clone(), config));
         Ok(Self { owner, listener, helpers })
     }
